@@ -1,0 +1,153 @@
+"""Propose lines, curves and interactions, by screening the residuals for them."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from .arrays import TINY, Array, largest
+from .covariates import Encoder
+from .posterior import Candidate, Posterior
+from .sample import Sample
+from .terms import ROUGH, Factor, Linear, Product, Smooth, Term
+
+_LENGTHS = {1: (0.7, 0.3, 0.12, 0.04, ROUGH), 2: (0.8, 0.4, 0.2), 3: (0.8, 0.4), 4: (0.6,)}
+_LARGEST_TERM = 256
+_MAIN_EFFECTS = 6
+_PAIR_COLUMNS = 100
+_TRIPLE_COLUMNS = 20
+_WAVES = 8
+_PLAUSIBLE = 2.0  # The screening score, a χ² less a charge for its size, that earns a trial.
+LINE, CURVE, PAIR = 0.5, 1.5, 1.5
+
+
+class SmoothProposer:
+    """Propose the terms of a smoothing-spline analysis of variance."""
+
+    def __init__(self, sample: Sample, encoder: Encoder) -> None:
+        self._sample, self._encoder = sample, encoder
+        self._known: dict[Term, Candidate] = {}
+        self._factors = [Factor(run) for run in encoder.factors if len(run) < _LARGEST_TERM]
+        self._waves = _waves(sample, encoder)
+
+    def propose(self, posterior: Posterior) -> list[Candidate]:
+        """List the terms worth a trial."""
+        residuals = posterior.residuals / np.sqrt(posterior.noise)
+        strength = self.strength(residuals)
+        ranked = largest(strength + 1e6 * self._in_use(posterior), _PAIR_COLUMNS)
+        terms = [
+            *self._shared_effects(),
+            *self._main_effects(strength),
+            *self._pairs(residuals, sorted(ranked), self._in_use(posterior)),
+            *self._triples(residuals, sorted(ranked[:_TRIPLE_COLUMNS])),
+            *self._unions(posterior),
+            *self._factor_interactions(residuals),
+        ]
+        for term, cost in terms:
+            if term not in self._known:
+                self._known[term] = Candidate.of(term, self._sample, cost)
+        return [self._known[term] for term in dict(terms)]
+
+    def strength(self, residuals: Array) -> Array:
+        """Score each column's main effect on whitened residuals of unit variance."""
+        squares = (self._waves @ (residuals * self._sample.root)) ** 2 / self._sample.n
+        return np.asarray(np.cumsum(squares - 2, axis=0).max(axis=0) + 2)
+
+    def _in_use(self, posterior: Posterior) -> Array:
+        flags = np.zeros(len(self._encoder.levels))
+        flags[list(posterior.used)] = 1
+        return flags
+
+    def _shared_effects(self) -> Iterator[tuple[Term, float]]:
+        dummies = {j for factor in self._factors for j in factor.columns}
+        columns = tuple(j for j in range(len(self._encoder.levels)) if j not in dummies)
+        if 1 < len(columns) <= _LARGEST_TERM:
+            yield Linear(columns), LINE
+        for factor in self._factors:
+            yield factor, 0.0
+
+    def _main_effects(self, strength: Array) -> Iterator[tuple[Term, float]]:
+        for j in largest(np.where(strength > _PLAUSIBLE, strength, -np.inf), _MAIN_EFFECTS):
+            yield Linear((j,)), LINE
+            if j in self._encoder.skewed:
+                yield Linear((j,), warped=True), LINE
+            if self._encoder.levels[j] > 2:
+                yield from self._smooths((j,))
+
+    def _pairs(
+        self, residuals: Array, columns: list[int], in_use: Array
+    ) -> Iterator[tuple[Term, float]]:
+        waves = self._waves[:3, columns].reshape(-1, self._sample.n)
+        squares = self._squared_scores(waves, waves, residuals).reshape(2 * (3, len(columns)))
+        by_size = [squares[:k, :, :k].sum(axis=(0, 2)) - 2 * k**2 for k in (1, 2, 3)]
+        novelty = (1 - in_use[columns]) * np.log(len(columns))
+        scores = np.max(by_size, axis=0) - novelty - novelty[:, None]
+        scores[np.tri(len(columns), dtype=bool) | (scores < _PLAUSIBLE)] = -np.inf
+        for position in largest(scores, 3):
+            i, j = divmod(position, len(columns))
+            yield from self._interactions((columns[i], columns[j]))
+
+    def _triples(self, residuals: Array, columns: list[int]) -> Iterator[tuple[Term, float]]:
+        if len(columns) < 3:
+            return
+        lines = self._waves[0, columns]
+        first, second = np.triu_indices(len(columns), 1)
+        scores = self._squared_scores(lines[first] * lines[second], lines, residuals)
+        scores[second[:, None] >= np.arange(len(columns))] = 0
+        pair, third = divmod(int(scores.argmax()), len(columns))
+        if scores.max() > _PLAUSIBLE + 2 * np.log(np.count_nonzero(scores) + 1):
+            yield from self._interactions(
+                (columns[first[pair]], columns[second[pair]], columns[third])
+            )
+
+    def _unions(self, posterior: Posterior) -> Iterator[tuple[Term, float]]:
+        """Offer to merge interactions that overlap, and to refine those already present."""
+        supports = [c.support for c in posterior.active if len(c.support) > 1]
+        unions = [a | b for a, b in combinations(supports, 2) if a & b and len(a | b) in _LENGTHS]
+        for support in list(dict.fromkeys(unions))[:2]:
+            yield from self._interactions(tuple(sorted(support)))
+
+    def _factor_interactions(self, residuals: Array) -> Iterator[tuple[Term, float]]:
+        x = self._sample.x
+        for position, factor in enumerate(self._factors[:10]):
+            levels = factor.basis(x)
+            scores = self._squared_scores(levels, self._waves[0], residuals).sum(axis=0)
+            scores[list(factor.columns)] = 0
+            if scores.max() > len(levels) + np.sqrt(2 * len(levels)):
+                j = int(scores.argmax())
+                yield Product((factor, Linear((j,)))), PAIR
+                if len(levels) <= 8 and self._encoder.levels[j] > 2:
+                    yield Product((factor, Smooth((j,), 0.3))), PAIR + 1
+            for other in self._factors[:position]:
+                if len(levels) * (len(other.columns) + 1) <= _LARGEST_TERM:
+                    cells = self._squared_scores(levels, other.basis(x), residuals)
+                    if cells.sum() > np.count_nonzero(cells):
+                        yield Product((other, factor)), PAIR
+
+    def _interactions(self, columns: tuple[int, ...]) -> Iterator[tuple[Term, float]]:
+        yield Product(tuple(Linear((j,)) for j in columns)), PAIR
+        yield from self._smooths(columns)
+
+    def _smooths(self, columns: tuple[int, ...]) -> Iterator[tuple[Term, float]]:
+        return ((Smooth(columns, length), CURVE) for length in _LENGTHS[len(columns)])
+
+    def _squared_scores(self, left: Array, right: Array, residuals: Array) -> Array:
+        """Compute the χ² statistic of every product of a row of `left` and a row of `right`."""
+        moments = left @ (right * (residuals * self._sample.root)).T
+        return np.asarray(moments**2 / (left**2 @ (right**2 * self._sample.weights).T + TINY))
+
+
+def _waves(sample: Sample, encoder: Encoder) -> Array:
+    """Build orthonormal functions of each column, of rising frequency: shape (waves, p, n)."""
+    u = sample.x.warped
+    waves = np.empty((_WAVES, *u.shape))
+    first = np.cos(np.pi * u)
+    previous, current = np.ones_like(u), first
+    for k in range(_WAVES):
+        wave = current - sample.mean(current)[:, None] if k else u - sample.mean(u)[:, None]
+        overlap = np.einsum("kpn,pn->kp", waves[:k], wave * sample.weights) / sample.n
+        wave -= np.einsum("kp,kpn->pn", overlap, waves[:k])
+        scale = (encoder.levels > k + 1) / np.sqrt(sample.mean(wave**2) + 1e-9)
+        waves[k] = wave * scale[:, None]
+        previous, current = current, 2 * first * current - previous
+    return waves
