@@ -1,0 +1,62 @@
+"""Every input row, and the path that it takes: into the fit, through prediction, or past both."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from ebformula.numerics.arrays import Array, Indices
+from ebformula.sample import Sample
+from ebformula.transforms import Transform
+
+
+class Status(IntEnum):
+    """What became of a row."""
+
+    SHRUNK = 0
+    NOT_SAMPLED = 1
+    EXACT = 2
+    NO_COVARIATES = 3
+
+    @property
+    def label(self) -> str:
+        """The text in the `status` column."""
+        return self.name.lower().replace("_", " ")
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """The direct estimates of N rows, as reported and as fitted. Missing values are NaN."""
+
+    direct: Array
+    se: Array
+    z: Array  # NaN unless the row is sampled or exact
+    variance: Array  # likewise; 0 for an exact row
+    transform: Transform | None
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Rows that take one path: all sampled, or none."""
+
+    positions: slice | Indices
+    sample: Sample
+    offset: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """N rows. Those in no block keep their direct estimates."""
+
+    observations: Observations
+    status: Indices
+    blocks: tuple[Block, ...]
+
+    def fill(self, default: Array | float, values: list[Array]) -> Array:
+        """Put each block's (B, n) values in their rows, and the default in the others: (B, N)."""
+        filled = np.empty((max(map(len, values), default=1), len(self.status)))
+        if not (self.blocks and isinstance(self.blocks[0].positions, slice)):
+            filled[:] = default
+        for block, value in zip(self.blocks, values, strict=True):
+            filled[:, block.positions] = value
+        return filled

@@ -1,0 +1,1 @@
+"""Numerical tools on plain arrays. Responses carry a leading batch axis."""

@@ -1,0 +1,24 @@
+"""Array types, and the splitting of long passes into pieces that stay in cache."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[np.floating[Any]]
+Indices: TypeAlias = NDArray[np.integer[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+Matrix: TypeAlias = Any  # a two-dimensional array, dense or scipy.sparse CSR
+
+_CELLS = 2**17
+
+
+def pieces(n: int, width: int = 1) -> list[slice]:
+    """Split n rows, each of which needs `width` numbers of working memory."""
+    step = max(_CELLS // max(width, 1), 128)
+    return [slice(start, min(start + step, n)) for start in range(0, n, step)]
+
+
+def transpose(matrices: Array) -> Array:
+    """Transpose each matrix of a stack."""
+    return matrices.swapaxes(-1, -2)

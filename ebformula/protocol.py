@@ -1,0 +1,159 @@
+"""The two classes that a method implements. All else is written against them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ebformula.numerics.arrays import Array, Indices
+from ebformula.numerics.columns import Coordinates
+from ebformula.posterior import Posterior
+from ebformula.sample import Sample
+
+# Turns a column name or a value for each input row into integer codes for the fitted units.
+Labeller = Callable[[Any, str], Indices]
+
+
+class Estimator(ABC):
+    """A method's settings, which fitting never changes. Subclass it to add a method."""
+
+    @abstractmethod
+    def fit(self, sample: Sample) -> "Fit":
+        """Tune the rule to each row of `sample.z`, independently of the other rows."""
+
+    @property
+    def name(self) -> str:
+        """The label in summaries and comparisons."""
+        return type(self).__name__
+
+    @property
+    def uses_scale(self) -> bool:
+        """Whether the method reads `sample.units.W`. If not, a model with `scale=` refuses it."""
+        return False
+
+    def bind(self, labeller: Labeller) -> "Estimator":
+        """Resolve settings that refer to the input's rows, such as fold labels."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """Estimated coefficients and their covariance, in well-conditioned coordinates."""
+
+    coordinates: Coordinates
+    values: Array  # (p,)
+    covariance: Array  # (p, p)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The marginal log-likelihood at the fitted parameters."""
+
+    value: float
+    parameters: int | None  # None where they cannot be counted
+    restricted: bool = False  # the parameters maximise REML's criterion instead
+
+
+@dataclass(frozen=True, eq=False)
+class Details:
+    """What a method adds to the summary. Each table maps row labels to values."""
+
+    tables: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(ABC):
+    """A tuned rule. Only `predict` is required: every other member has a sound default.
+
+    Members that describe the fit, from `sure` on, are asked only of fits with B = 1.
+    """
+
+    estimator: Estimator
+    sample: Sample
+
+    @abstractmethod
+    def predict(self, sample: Sample) -> Posterior:
+        """Shrink sampled units with the tuning held fixed."""
+
+    def posterior(self) -> Posterior:
+        """The estimates of the units that were fitted."""
+        return self.predict(self.sample)
+
+    def predict_unsampled(self, sample: Sample) -> Posterior:
+        """The estimates of units that have no z: by default, their prior means."""
+        typical = float(self.sample.variance.mean())
+        return self.predict(sample.with_variance(typical)).unobserved(sample)
+
+    def at(self, rows: Sample | None) -> Posterior:
+        """The estimates of any rows; None stands for the fitted ones."""
+        if rows is None:
+            return self.posterior()
+        return self.predict(rows) if rows.observed else self.predict_unsampled(rows)
+
+    def refit(self, responses: Array) -> "Fit":
+        """Tune again to a batch of responses, as the bootstrap does."""
+        return self.estimator.fit(self.sample.with_responses(responses))
+
+    @property
+    def jumps(self) -> bool:
+        """Whether a small change in z can make the tuning jump, which risk estimates allow for."""
+        return True
+
+    @property
+    def converged(self) -> bool:
+        """Whether any iteration met its tolerance."""
+        return True
+
+    def sure(self) -> float:
+        """Stein's estimate of the risk, with the tuning held fixed."""
+        return float(self.posterior().sure()[0])
+
+    def mse(self, rows: Sample | None) -> Array | None:
+        """A formula for each unit's MSE that counts the tuning. Without one, it is bootstrapped."""
+        return None
+
+    def reference(self) -> "Fit | None":
+        """The fitted prior that the bootstrap draws from; by default, REML's."""
+        return None
+
+    def coefficients(self) -> Coefficients | None:
+        """The coefficients of a linear prior mean."""
+        return None
+
+    def scale_coefficients(self) -> Coefficients | None:
+        """The coefficients of the covariates in `scale`."""
+        return None
+
+    def prior_mean_variance(self, rows: Sample | None) -> Array | None:
+        """The sampling variance of each unit's prior mean."""
+        coefficients = self.coefficients()
+        if coefficients is None:
+            return None
+        basis = self.sample.units.basis_for((rows or self.sample).units)
+        return np.maximum(basis.quadratic(coefficients.covariance[None]), 0)
+
+    def prior_variance_se(self) -> float | None:
+        """The standard error of A."""
+        return None
+
+    def prior_variance_interval(self, alpha: float) -> tuple[float, float] | None:
+        """An interval for A."""
+        return None
+
+    def likelihood(self) -> Likelihood | None:
+        """The likelihood, for a method that has one."""
+        return None
+
+    def details(self) -> Details:
+        """Tables and notes for the summary."""
+        return Details()
+
+    def gamma_curve(self, variance: Array) -> Array:
+        """γ at each σ², averaged over units like the fitted ones where more than σ² affects it."""
+        typical = self.sample.order[:: -(-self.sample.n // 100)]
+        rows = self.sample.take(np.tile(typical, len(variance)))
+        gamma = self.predict(rows.with_variance(np.repeat(variance, len(typical)))).gamma
+        return np.broadcast_to(gamma, (1, rows.n)).reshape(len(variance), -1).mean(axis=1)
