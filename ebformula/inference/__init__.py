@@ -1,0 +1,1 @@
+"""Uncertainty and decisions, written against the protocol alone."""

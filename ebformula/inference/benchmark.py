@@ -1,0 +1,124 @@
+"""Regions: adjusting estimates to agree with known figures, and adding estimates up."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from ebformula.errors import InputError
+from ebformula.inference.analysis import Part
+from ebformula.inference.estimates import Estimates, Replicates
+from ebformula.inference.replicates import Noise, Plan
+from ebformula.inference.risk import Risk, Trial
+from ebformula.numerics.arrays import Array, Indices, Matrix
+from ebformula.posterior import Posterior
+from ebformula.protocol import Fit
+
+METHODS = ("difference", "ratio", "mse")
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """A weighted mean or sum within each of G groups of rows."""
+
+    codes: Indices  # (N,)
+    shares: Matrix  # (G, N), sparse: a row of weight zero cannot pass on its NaN
+
+    @classmethod
+    def of(cls, codes: Indices, weights: Array, total: bool) -> "Regions":
+        """Normalise the weights within each group, unless the `total` is wanted."""
+        if not total:
+            weights = weights / np.bincount(codes, weights)[codes]
+        shares = sparse.csr_array((weights, (codes, np.arange(len(codes)))))
+        shares.eliminate_zeros()
+        return cls(codes, shares)
+
+    def add(self, values: Array) -> Array:
+        """(..., N) → (..., G)."""
+        return (self.shares @ values.T).T
+
+    def mse(self, estimates: Estimates, plan: Plan) -> Array:
+        """Each region's MSE by bootstrap, which counts the errors that its areas share."""
+        sample, task = estimates.analysis.fit.sample, partial(self._squared_error, estimates)
+        return plan.average(task, sample, len(self.codes), "aggregate")[0]
+
+    def _squared_error(self, estimates: Estimates, noise: Noise) -> Array:
+        draws = estimates.replicate(noise)
+        independent = (self.shares.power(2) @ draws.variance.T).T
+        return self.add(draws.estimate - draws.truth) ** 2 + independent
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmarked(Estimates):
+    """Estimates adjusted so that each region meets its target. Exact rows do not move."""
+
+    source: Estimates
+    regions: Regions
+    targets: Array  # (G,)
+    method: str
+
+    def __post_init__(self) -> None:
+        if not np.all(self.regions.add(self._shape(self.source.estimate)) != 0):
+            raise InputError(
+                "A region has nothing that can be adjusted: its weighted estimates are exact, or "
+                'they add up to zero under method="ratio".'
+            )
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """Those of the source, with what they have already computed."""
+        return self.source.parts
+
+    @cached_property
+    def estimate(self) -> Array:
+        """The adjusted estimates."""
+        return self._meet(self.source.estimate, self.targets)
+
+    @cached_property
+    def mse(self) -> Array:
+        """The source's MSE plus the squared adjustment (You, Rao and Dick 2004)."""
+        return self.source.mse + (self.estimate - self.source.estimate) ** 2
+
+    def interval(self, alpha: float, kind: str) -> Array:
+        """Intervals that hold whether it is the model or the target that is right."""
+        ends, shift = self.source.interval(alpha, kind), self.estimate - self.source.estimate
+        ends = ends + np.stack([np.minimum(shift, 0), np.maximum(shift, 0)])
+        transform = self.layout.observations.transform
+        return ends if transform is None else np.clip(ends, *transform.bounds)
+
+    def report(self, posteriors: list[Posterior]) -> Array:
+        """The source's estimates, adjusted."""
+        return self._meet(self.source.report(posteriors), self.targets)
+
+    def replicate(self, noise: Noise) -> Replicates:
+        """Benchmark each replicate, to a target as far from its truth as ours is from the model."""
+        draws = self.source.replicate(noise)
+        gap = self.targets - self.regions.add(self.source.estimate)
+        estimate = self._meet(draws.estimate, self.regions.add(draws.truth) + gap)
+        return Replicates(estimate, draws.truth, draws.variance)
+
+    def risk(self, plan: Plan) -> Risk:
+        """The risk with the adjustment repeated in each refit, and the targets taken as given."""
+        return Trial.of(self.analysis.fit, plan, self._adjustment).risk()
+
+    def _adjustment(self, fit: Fit) -> Array:
+        """How far benchmarking moves the fitted rows, on the scale that was fitted."""
+        posteriors = [fit.at(part.rows) for part in self.parts]
+        both = np.stack([self.report(posteriors), Estimates.report(self, posteriors)])
+        both = both[..., self.layout.blocks[0].positions]
+        if (transform := self.layout.observations.transform) is not None:
+            both = transform.forward(np.clip(both, *transform.bounds))
+        return both[0] - both[1]
+
+    def _shape(self, estimate: Array) -> Array:
+        """What each row's adjustment is proportional to."""
+        movable = self.layout.observations.variance != 0
+        if self.method == "difference":
+            return movable * 1.0
+        return movable * (estimate if self.method == "ratio" else self.source.mse)
+
+    def _meet(self, estimate: Array, targets: Array) -> Array:
+        shape = self._shape(estimate)
+        size = (targets - self.regions.add(estimate)) / self.regions.add(shape)
+        return estimate + size[..., self.regions.codes] * shape

@@ -1,0 +1,61 @@
+"""Checks of the model against the data that it was fitted to."""
+
+import numpy as np
+
+from ebformula.inference.analysis import Part
+from ebformula.inference.precision import ChiSquareTest
+from ebformula.numerics.arrays import Array
+from ebformula.posterior import Mixture, Posterior
+
+_SHAPIRO_LIMIT = 5_000  # the largest sample for which its p-value is accurate
+
+
+def standardised_residuals(part: Part) -> Array:
+    """(z − m)/√(A + σ² − Var m) under the normal model: standard normal if that model holds."""
+    normal = part.normal
+    total = normal.spread + normal.sample.variance
+    fitted = part.analysis.normal.prior_mean_variance(None)
+    variance = total if fitted is None else np.maximum(total - fitted, 1e-9 * total)
+    return ((normal.sample.z - normal.prior_mean) / np.sqrt(variance))[0]
+
+
+def normality(residuals: Array) -> tuple[float, float, float]:
+    """Skewness, kurtosis, and the p-value of Shapiro-Wilk or, in a large sample, Jarque-Bera."""
+    from scipy import stats
+
+    if len(residuals) < 3 or np.ptp(residuals) < 1e-6:
+        return np.nan, np.nan, np.nan
+    test = stats.shapiro if len(residuals) <= _SHAPIRO_LIMIT else stats.jarque_bera
+    kurtosis = stats.kurtosis(residuals, fisher=False)
+    return float(stats.skew(residuals)), float(kurtosis), float(test(residuals).pvalue)
+
+
+def brown_test(part: Part) -> ChiSquareTest:
+    """Σ (z − θ̂)²/(σ² + MSE) against χ²_n (Brown, Chambers, Heady and Heasman 2001)."""
+    posterior, sample = part.posterior, part.posterior.sample
+    statistic = np.sum((sample.z - posterior.mean) ** 2 / (sample.variance + part.mse))
+    return ChiSquareTest(float(statistic), sample.n)
+
+
+def sure_curve(posterior: Posterior) -> tuple[Array, Array]:
+    """Values of A, and the SURE of the normal prior's rule at each, about this prior mean."""
+    sample = posterior.sample
+    units = sample.units.without_covariates().compression
+    squares = units.total((sample.z - posterior.prior_mean) ** 2)[0]
+    typical, total = np.median(sample.variance), squares.sum() / sample.n
+    spread = np.geomspace(typical / 300, 30 * max(total, typical), 300)
+    b = units.nodes / (spread[:, None] + units.nodes)
+    return spread, (b**2 @ squares + (1 - 2 * b) @ (units.nodes * units.count)) / sample.n
+
+
+def prior_histogram(part: Part, offset: Array, direct: Array) -> tuple[Array, Array]:
+    """Bins that suit the direct estimates, and the share of the fitted prior in each."""
+    low, high = np.quantile(direct, [0.001, 0.999] if len(direct) > 1000 else [0, 1])
+    margin = 0.05 * (high - low) or np.sqrt(part.posterior.sample.variance.mean())
+    edges = np.linspace(low - margin, high + margin, int(np.clip(2 * len(direct) ** 0.5, 12, 70)))
+
+    def above(prior: Mixture, rows: slice) -> Array:
+        tails = [(prior.weights * prior.above(edge - offset[rows])).sum() for edge in edges]
+        return np.array(tails)[:, None]
+
+    return edges, -np.diff(part.reference.prior_law().map(above).sum(axis=1)) / len(direct)

@@ -1,0 +1,131 @@
+"""Decisions from the posterior: exceedance probabilities, ranks, and signs."""
+
+from functools import partial
+
+import numpy as np
+
+from ebformula.errors import InputError, check_count, check_probability
+from ebformula.inference.analysis import Part
+from ebformula.inference.estimates import Estimates
+from ebformula.layout import Block
+from ebformula.numerics.arrays import Array, Indices, Mask, pieces
+from ebformula.posterior import Law, Mixture, MixturePosterior
+
+# The χ² distance below which moving a component onto the threshold would go unnoticed. For a
+# normal prior it is reached when A + (m − threshold)² is 2.8 standard errors of A.
+_UNNOTICED = 8.0
+
+
+def prob_above(estimates: Estimates, threshold: float) -> Array:
+    """P(θ > threshold) for each row."""
+    return _tails(estimates, threshold, cautious=False)[0]
+
+
+def discoveries(estimates: Estimates, fdr: float, threshold: float) -> tuple[Array, Array, Mask]:
+    """Each row's likelier sign, the chance that it is wrong, and whether it is declared.
+
+    The declared rows are the largest set whose average chance of a wrong sign is within `fdr`.
+    Rows that the model did not estimate have no posterior, and are never declared.
+    """
+    check_probability("fdr", fdr)
+    above, below = _tails(estimates, threshold, cautious=True)
+    wrong = estimates.gather(np.nan, lambda *_: np.ones((1, 1))) - np.maximum(above, below)
+    wrong = np.clip(wrong, 0, 1)
+    ordered = np.sort(wrong[wrong < 0.5])
+    count = np.count_nonzero(np.cumsum(ordered) <= fdr * np.arange(1, len(ordered) + 1))
+    # Tied rows are declared together or not at all.
+    declared = wrong < np.append(ordered, 0.5)[count]
+    return np.sign(above - below), wrong, declared
+
+
+def ranks(estimates: Estimates, alpha: float, seed: int) -> Array:
+    """Each row's expected rank and its interval, as (3, N), with 1 for the largest.
+
+    Each unit's draws are stratified (a Latin hypercube), which removes most of the noise.
+    """
+    from scipy.stats import rankdata
+
+    check_probability("alpha", alpha)
+    check_count("seed", seed, 0)
+    known = np.flatnonzero(~np.isnan(estimates.estimate))
+    count, rng = int(np.clip(4e6 // len(known), 100, 4000)), np.random.default_rng(seed)
+    draws = np.empty((count, len(estimates.estimate)))
+    for positions, law, offset in _laws(estimates):
+        for rows in pieces(law.n, max(law.width, count)):
+            strata = np.tile((np.arange(count) + 0.5) / count, (rows.stop - rows.start, 1))
+            uniforms = rng.permuted(strata, axis=1).T
+            draws[:, positions[rows]] = law.at(rows).sample(uniforms) + offset[rows]
+    for batch in np.array_split(draws, -(-draws.size // 2**20) if len(known) < 10**4 else count):
+        batch[:, known] = rankdata(-batch[:, known], axis=1)
+    table = np.full((3, draws.shape[1]), np.nan)
+    tail = int(count * alpha / 2)
+    for rows in pieces(len(known), count):
+        ordered = np.sort(draws[:, known[rows]].T, axis=1)
+        table[:, known[rows]] = ordered.mean(axis=1), ordered[:, tail], ordered[:, -1 - tail]
+    return table
+
+
+def _laws(estimates: Estimates) -> list[tuple[Indices, Law, Array]]:
+    """The positions, law and offset of each block, and of the rows that keep their own z."""
+    observed, everything = estimates.layout.observations, np.arange(len(estimates.estimate))
+    laws = [
+        (everything[block.positions], part.law(), block.offset)
+        for block, part in zip(estimates.layout.blocks, estimates.parts, strict=True)
+    ]
+    rest = np.flatnonzero(estimates.gather(observed.z * 0, lambda *_: np.ones((1, 1))) == 0)
+    direct = Law.normal(observed.z[None, rest], observed.variance[None, rest])
+    return [*laws, (rest, direct, np.zeros(len(rest)))]
+
+
+def _tails(estimates: Estimates, threshold: float, cautious: bool) -> Array:
+    """P(θ > threshold) and P(θ < threshold), as (2, N)."""
+    observed = estimates.layout.observations
+    cut = _on_fitted_scale(estimates, threshold)
+    direct = Mixture(np.ones(1), observed.z, observed.variance)
+    default = np.stack([direct.above(cut), direct.reflect().above(-cut)]) + observed.z * 0
+    blocks = map(partial(_block_tails, cut, cautious), estimates.layout.blocks, estimates.parts)
+    return np.clip(estimates.layout.fill(default, list(blocks)), 0, 1)
+
+
+def _block_tails(cut: Array, cautious: bool, block: Block, part: Part) -> Array:
+    """The two tails, without the prior mass that counts as equal to the threshold.
+
+    If `cautious`, that is any component that the data cannot tell from the threshold. Otherwise it
+    is only an atom with most of the mass, such as a spike whose fitted place is just off zero.
+    """
+    fitted = part.analysis.fit.sample
+    information = np.sum(1 / fitted.variance**2)
+    typical = np.sqrt(fitted.n / information)
+    if isinstance(part.posterior, MixturePosterior):
+        priors = part.posterior.prior_law()
+    else:
+        priors = Law.normal(part.posterior.prior_mean, part.normal.spread)
+
+    def tails(posterior: Mixture, rows: slice) -> Array:
+        level, prior = cut - block.offset[rows], priors.at(rows)
+        shift = (prior.means - level) ** 2 / typical
+        spread = shift + prior.variances / typical
+        if cautious:
+            distance = prior.weights**2 * (np.expm1(np.minimum(spread, 50)) - spread)
+            # Exact for an atom; for a normal component, only its leading term is.
+            distance = np.where(prior.variances > 0, (prior.weights * spread) ** 2 / 2, distance)
+            counted = fitted.n * distance > _UNNOTICED
+        else:
+            spike = (prior.variances == 0) & (prior.weights > 0.5) & (prior.weights < 1)
+            counted = ~(spike & (fitted.n * prior.weights * shift < 2 * _UNNOTICED))
+        sides = posterior.above(level), posterior.reflect().above(-level)
+        return np.vstack([(posterior.weights * counted * side).sum(axis=1) for side in sides])
+
+    return part.law().map(tails, cost=4)
+
+
+def _on_fitted_scale(estimates: Estimates, threshold: float) -> Array:
+    transform = estimates.layout.observations.transform
+    low, high = (-np.inf, np.inf) if transform is None else transform.bounds
+    if not hasattr(threshold, "__float__") or np.ndim(threshold) or not low < threshold < high:
+        raise InputError(
+            f"The threshold must be one number strictly between {low} and {high}, on the scale of "
+            f"the estimates; got {threshold!r}."
+        )
+    value = np.array([float(threshold)])
+    return value if transform is None else transform.forward(value)

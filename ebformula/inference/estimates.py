@@ -1,0 +1,172 @@
+"""The estimates of every input row, on the scale that is reported."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ebformula.errors import check_choice, check_probability
+from ebformula.inference.analysis import Analysis, Part
+from ebformula.inference.intervals import KINDS, normal_quantile
+from ebformula.inference.replicates import Noise, Plan
+from ebformula.inference.risk import Risk, Trial
+from ebformula.layout import Block, Layout
+from ebformula.numerics.arrays import Array, Indices
+from ebformula.posterior import BayesPosterior, Law, MixturePosterior, Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """Bootstrap estimates, with the mean and variance of the truth given each replicate's data.
+
+    Integrating the truth out, instead of drawing it, halves the draws and removes their noise.
+    """
+
+    estimate: Array  # (R, N)
+    truth: Array  # (R, N)
+    variance: Array  # (R, N) or (1, N)
+
+    def squared_error(self) -> Array:
+        """E(estimate − θ)², given the replicate's data."""
+        return (self.estimate - self.truth) ** 2 + self.variance
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """A fit applied to N rows. Each array has one entry for each row."""
+
+    analysis: Analysis
+    layout: Layout
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """The estimates of each block of the layout."""
+        return [self.analysis.part(block.sample) for block in self.layout.blocks]
+
+    @cached_property
+    def unshrunk(self) -> tuple[Array, Array]:
+        """The estimates and MSE of rows that keep their direct estimates."""
+        observed = self.layout.observations
+        known = np.where(np.isnan(observed.z), np.nan, 1)
+        return observed.direct * known, observed.se**2 * known
+
+    def gather(self, default: Array | float, value: Callable[[Block, Part], Array]) -> Array:
+        """One value for each row, from each block's."""
+        values = [value(*pair) for pair in zip(self.layout.blocks, self.parts, strict=True)]
+        return self.layout.fill(default, values)[0]
+
+    @cached_property
+    def estimate(self) -> Array:
+        """The estimates."""
+        return self.report([part.posterior for part in self.parts])[0]
+
+    @cached_property
+    def mse(self) -> Array:
+        """Their estimated mean squared errors."""
+        transform = self.layout.observations.transform
+
+        def reported(block: Block, part: Part) -> Array:
+            if transform is None:
+                return part.mse
+            fitted = part.posterior.mean + block.offset
+            return transform.mse(fitted, part.mse, self.estimate[block.positions])
+
+        return self.gather(self.unshrunk[1], reported)
+
+    @cached_property
+    def gamma(self) -> Array:
+        """The weight on each row's own z."""
+        return self.gather(self.unshrunk[0] * 0 + 1, lambda _, part: part.posterior.gamma)
+
+    @cached_property
+    def prior_mean(self) -> Array:
+        """m(x) with any offset, mapped back without a correction for bias."""
+        return self._inverse(self._fitted_prior_mean())
+
+    @property
+    def prior_variance(self) -> Array:
+        """Each row's A, where it has one."""
+
+        def own(_: Block, part: Part) -> Array:
+            spread = part.posterior.prior_variance
+            return np.full((1, 1), np.nan) if spread is None else spread
+
+        return self.gather(np.nan, own)
+
+    @property
+    def residuals(self) -> Array:
+        """z − m, on the scale that was fitted."""
+        return self.layout.observations.z - self._fitted_prior_mean()
+
+    def _fitted_prior_mean(self) -> Array:
+        return self.gather(np.nan, lambda block, part: part.posterior.prior_mean + block.offset)
+
+    def interval(self, alpha: float, kind: str) -> Array:
+        """The (2, N) ends of the intervals."""
+        check_probability("alpha", alpha)
+        check_choice("interval", kind, KINDS)
+        observed = self.layout.observations
+        half = normal_quantile(alpha) * np.sqrt(observed.variance)
+        direct = np.stack([observed.z - half, observed.z + half])
+        ends = [
+            part.interval(alpha, kind) + block.offset
+            for block, part in zip(self.layout.blocks, self.parts, strict=True)
+        ]
+        low, high = self._inverse(self.layout.fill(direct, ends) if ends else direct)
+        # A bias correction can move an estimate past the end of a short interval.
+        return np.stack([np.minimum(low, self.estimate), np.maximum(high, self.estimate)])
+
+    def report(self, posteriors: list[Posterior]) -> Array:
+        """The (B, N) estimates that these posteriors, one for each block, lead to."""
+        blocks = zip(self.layout.blocks, self.parts, posteriors, strict=True)
+        return self.layout.fill(self.unshrunk[0], [self._corrected(*each) for each in blocks])
+
+    def replicate(self, noise: Noise) -> Replicates:
+        """Draw from the reference, refit, and repeat every later step."""
+        refits, truths = zip(*self.analysis.replicate(self.parts, noise), strict=True)
+        means, variances = zip(*map(self._truth, self.layout.blocks, truths), strict=True)
+        direct, noise_variance = self.unshrunk
+        return Replicates(
+            self.report(list(refits)),
+            self.layout.fill(direct, list(means)),
+            self.layout.fill(noise_variance, list(variances)),
+        )
+
+    def bootstrap_mse(self, plan: Plan) -> tuple[Array, int]:
+        """Each row's MSE by parametric bootstrap, and the count of failed refits."""
+        known = ~np.isnan(self.estimate)
+        task = partial(self._squared_error, slice(None) if known.all() else np.flatnonzero(known))
+        mse = np.full(len(known), np.nan)
+        mse[known], failed = plan.average(task, self.analysis.fit.sample, len(known), "bootstrap")
+        return mse, failed
+
+    def risk(self, plan: Plan) -> Risk:
+        """The average squared error of the shrunk rows."""
+        return Trial.of(self.analysis.fit, plan).risk()
+
+    def _squared_error(self, rows: slice | Indices, noise: Noise) -> Array:
+        return self.replicate(noise).squared_error()[:, rows]
+
+    def _corrected(self, block: Block, part: Part, posterior: Posterior) -> Array:
+        transform = self.layout.observations.transform
+        if transform is None:
+            return _plus(posterior.mean, block.offset)
+        if isinstance(posterior, MixturePosterior):
+            return transform.moments(posterior.law(), block.offset)[0]
+        variance = part.mse if transform.corrects_with_mse else part.reference.variance
+        return transform.moments(Law.normal(posterior.mean, variance), block.offset)[0]
+
+    def _truth(self, block: Block, truth: BayesPosterior) -> tuple[Array, Array]:
+        transform = self.layout.observations.transform
+        if transform is None:
+            return _plus(truth.mean, block.offset), truth.variance
+        return transform.moments(truth.law(), block.offset)
+
+    def _inverse(self, values: Array) -> Array:
+        transform = self.layout.observations.transform
+        return values if transform is None else transform.inverse(values)
+
+
+def _plus(values: Array, offset: Array) -> Array:
+    return values + offset if offset.any() else values

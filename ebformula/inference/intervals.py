@@ -1,0 +1,100 @@
+"""Intervals for the units' true values, on the scale that was fitted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebformula.inference.critical import inflation
+from ebformula.numerics.arrays import Array
+from ebformula.posterior import Law, LinearPosterior, Mixture
+
+KINDS = ("robust", "normal", "credible")
+
+
+def normal_quantile(alpha: float) -> float:
+    """The 1 − α/2 quantile of the standard normal."""
+    from scipy.special import ndtri
+
+    return float(-ndtri(alpha / 2))
+
+
+@dataclass(frozen=True)
+class EffectMoments:
+    """The moments of θ − m that robust intervals rest on. No shape is assumed for its law."""
+
+    shift: float  # E(θ − m)², less the normal model's A
+    floor: float  # the least that the data allow us to take for E(θ − m)²
+    kurtosis: float
+
+    @classmethod
+    def estimate(
+        cls, rule: LinearPosterior, spread: Array, mean_variance: Array, exchangeable: bool
+    ) -> "EffectMoments":
+        """Estimate them from the rule's residuals, weighted as the normal model's `spread` says.
+
+        The kurtosis is bounded only if the effects look `exchangeable`: otherwise the units that
+        are shrunk most may not share the moments of the rest.
+        """
+        variance, squares = rule.sample.variance, (rule.sample.z - rule.prior_mean) ** 2
+        weights = 1 / (spread + variance)
+        total = weights.sum()
+        # Fitting m has taken about its own variance out of the residuals.
+        fitted = np.minimum(mean_variance, spread + variance)
+        shift = float(np.sum(weights * (squares + fitted) - 1) / total)
+        # The first floor is the paper's. It falls like 1/n, so at large n a quarter of the
+        # estimate's standard error takes over.
+        noise = weights * variance
+        floor = float(
+            max(2 * np.sum(noise**2) / noise.sum(), np.sqrt(2 * len(variance)) / 4) / total
+        )
+        second = max(float(spread.mean()) + shift, floor)
+        kurtosis = _kurtosis_bound(squares, variance, second) if exchangeable else np.inf
+        return cls(shift, floor, kurtosis)
+
+    def second(self, spread: Array) -> Array:
+        """E(θ − m)² for units to which the normal model gives these A."""
+        return np.maximum(spread + self.shift, self.floor)
+
+    def half_length(
+        self, rule: LinearPosterior, spread: Array, mean_variance: Array, alpha: float
+    ) -> Array:
+        """γσ·cva(b²μ₂/γ²σ²), in a form that holds at γ = 0 too."""
+        bias = (1 - rule.gamma) ** 2 * (self.second(spread) + mean_variance)
+        noise = rule.gamma**2 * (rule.sample.variance if rule.sample.observed else 0)
+        with np.errstate(divide="ignore"):
+            return np.sqrt(bias + noise) * inflation(self.kurtosis, alpha)(bias / noise)
+
+
+def _kurtosis_bound(squares: Array, variance: Array, second: float) -> float:
+    """Three, plus the fourth cumulant at two standard errors above its estimate."""
+    gamma = second / (second + variance)
+    standardised = squares / (second + variance)
+    scores, information = gamma**2 * (standardised * (standardised - 6) + 3), np.sum(gamma**4)
+    error = np.sqrt(max(np.sum(scores**2), 24 * information))
+    bound = 3 + max(scores.sum() + 2 * error, 0) / information
+    # Rounded up to a grid, so that tables of critical values are reused.
+    return float(2 ** (np.ceil(8 * np.log2(bound)) / 8)) if bound < 200 else np.inf
+
+
+def credible_interval(law: Law, alpha: float) -> Array:
+    """The equal-tailed interval of each unit's law, as (2, n)."""
+
+    def ends(mixture: Mixture, _: slice) -> Array:
+        return np.vstack(
+            [-_upper_end(mixture.reflect(), alpha / 2), _upper_end(mixture, alpha / 2)]
+        )
+
+    return law.map(ends)
+
+
+def _upper_end(mixture: Mixture, tail: float) -> Array:
+    """The least c with P(θ > c) ≤ tail, by bisection between the components' own."""
+    own = mixture.means + normal_quantile(2 * tail) * np.sqrt(mixture.variances)
+    reach = np.sqrt(mixture.variance() / tail)
+    low = np.maximum(own.min(axis=1), mixture.mean() - reach)
+    high = np.minimum(own.max(axis=1), mixture.mean() + reach)
+    for _ in range(40 if own.shape[1] > 1 else 0):
+        middle = (low + high) / 2
+        enough = (mixture.weights * mixture.above(middle[:, None])).sum(axis=1) <= tail
+        low, high = np.where(enough, low, middle), np.where(enough, middle, high)
+    return high

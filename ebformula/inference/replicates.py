@@ -1,0 +1,110 @@
+"""Seeded replicates, run in chunks of bounded memory."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ebformula.errors import EBFormulaError, check_count, warn
+from ebformula.numerics.arrays import Array
+from ebformula.numerics.parallel import Outcome, run_jobs
+from ebformula.sample import Sample
+
+CHUNK_CELLS = 2**18
+FULL_REPS = 200
+_HEAVY_CELLS = 1_000_000
+
+
+class Noise:
+    """Normal draws for some replicates. Each has its own stream, so chunking changes nothing."""
+
+    def __init__(self, seed: int, replicates: range) -> None:
+        self.streams = [np.random.default_rng([seed, replicate]) for replicate in replicates]
+
+    def draw(self, sample: Sample) -> Array:
+        """One (R, n) draw, dealt to the units in an order that the input's does not affect."""
+        draws = np.empty((len(self.streams), sample.n))
+        for row, stream in zip(draws, self.streams, strict=True):
+            stream.standard_normal(out=row)
+        return draws.take(sample.place, axis=1)
+
+
+# Maps the noise of R replicates to an (R, k) array.
+Task = Callable[[Noise], Array]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How many replicates to run, and how."""
+
+    reps: int
+    seed: int = 0
+    n_jobs: int | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_count("reps", self.reps, 2)
+        check_count("seed", self.seed, 0)
+
+    def collect(self, task: Task, sample: Sample, label: str) -> Array:
+        """The task's one number for each replicate, NaN where it failed."""
+        values = np.concatenate(
+            list(self._run(partial(_attempt, task, self.seed), sample, 0, label))
+        )
+        self._report(int(np.isnan(values).sum()), task)
+        return values[:, 0]
+
+    def average(self, task: Task, sample: Sample, rows: int, label: str) -> tuple[Array, int]:
+        """The mean over the replicates that succeeded, and the count of those that did not."""
+        total, failed = np.zeros(1), 0
+        for part, lost in self._run(partial(_total, task, self.seed), sample, rows, label):
+            total, failed = total + part, failed + lost
+        self._report(failed, task)
+        return total / (self.reps - failed), failed
+
+    def _run(
+        self, work: Callable[[range], Outcome], sample: Sample, rows: int, label: str
+    ) -> Iterator[Outcome]:
+        # Beside the responses, each replicate holds a few matrices of the design's order.
+        width = max(sample.n, rows) + 16 * sample.X.shape[1] + 100
+        size = max(CHUNK_CELLS // width, 1)
+        chunks = [range(k, min(k + size, self.reps)) for k in range(0, self.reps, size)]
+        heavy = width * self.reps > _HEAVY_CELLS
+        return run_jobs(
+            work, chunks, n_jobs=self.n_jobs, heavy=heavy, progress=self.progress, label=label
+        )
+
+    def _report(self, failed: int, task: Task) -> None:
+        if failed > self.reps - 2:
+            try:
+                task(Noise(self.seed, range(self.reps)[:2]))
+            except Exception as error:
+                raise EBFormulaError(f"{failed} of {self.reps} refits failed: {error}") from error
+            raise EBFormulaError(f"{failed} of {self.reps} refits gave no finite estimates.")
+        if failed:
+            warn(f"{failed} of {self.reps} refits failed. The result rests on the others.")
+
+
+def default_reps(n: int) -> int:
+    """200, and fewer above 1,000 units: the tuning, which is all they measure, matters less."""
+    return int(np.clip(FULL_REPS * 1000 // n, 4, FULL_REPS))
+
+
+def _attempt(task: Task, seed: int, replicates: range) -> Array:
+    """The task's rows, with NaN throughout those of replicates that raise or are not finite."""
+    try:
+        values = task(Noise(seed, replicates))
+    except Exception:
+        if len(replicates) == 1:
+            return np.full((1, 1), np.nan)
+        alone = [_attempt(task, seed, range(k, k + 1)) for k in replicates]
+        return np.concatenate(np.broadcast_arrays(*alone))
+    values[~np.isfinite(values.sum(axis=1))] = np.nan
+    return values
+
+
+def _total(task: Task, seed: int, replicates: range) -> tuple[Array, int]:
+    values = _attempt(task, seed, replicates)
+    failed = np.isnan(values[:, 0])
+    return (values[~failed] if failed.any() else values).sum(axis=0), int(failed.sum())

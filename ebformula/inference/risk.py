@@ -1,0 +1,158 @@
+"""The average squared error of these estimates, with the tuning's cost and without a prior.
+
+By Stein's lemma the risk is mean[(θ̂ − z)² − σ² + 2σ²·∂θ̂/∂z]. The derivative is γ, which is known,
+plus the response of the tuning. That part is measured by refitting on z + δσε and comparing with
+the frozen rule on the same responses (Efron's covariance penalty).
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ebformula.inference.replicates import Noise, Plan
+from ebformula.numerics.arrays import Array
+from ebformula.posterior import Posterior
+from ebformula.protocol import Fit
+
+# A jump is crossed with probability of order δ, so a small δ rarely sees it.
+_SMOOTH_DELTA, _JUMP_DELTA = 0.001**0.5, 0.03**0.5
+
+# What is added to a fit's (B, n) estimates afterwards, as benchmarking does.
+Adjustment = Callable[[Fit], Array]
+
+
+@dataclass(frozen=True)
+class Risk:
+    """An estimate of mean (θ̂ − θ)² over the shrunk units, on the scale that was fitted.
+
+    Attributes
+    ----------
+    estimate : float
+        The estimate, tuning included. It is unbiased, so noise can take it below zero.
+    se : float
+        Its standard error about the true mean squared error: sampling and Monte Carlo together.
+    direct : float
+        The risk of the direct estimates, mean σ².
+    monte_carlo_se : float
+        The part of `se` that more replicates would remove.
+    reps, failed : int
+        The number of refits tried, and of those that failed.
+    """
+
+    estimate: float
+    se: float
+    direct: float
+    monte_carlo_se: float
+    reps: int
+    failed: int
+
+    @property
+    def relative(self) -> float:
+        """`estimate` over `direct`: below 1, shrinking helped."""
+        return self.estimate / self.direct
+
+    @property
+    def note(self) -> str | None:
+        """What a negative estimate means."""
+        if self.estimate >= 0:
+            return None
+        return (
+            "The estimated risk is negative, which a true risk cannot be: noise has taken it below "
+            "zero. Read it as too small to measure, and check that the standard errors are not "
+            "overstated."
+        )
+
+    def __str__(self) -> str:
+        text = (
+            f"Risk {self.estimate:.4g} (standard error {self.se:.2g}): {self.relative:.1%} of the "
+            f"direct estimates' {self.direct:.4g}."
+        )
+        failures = f"{self.failed} of {self.reps} refits failed." if self.failed else None
+        return " ".join(filter(None, [text, self.note, failures]))
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A rule's estimates, and what each replicate says that its tuning costs."""
+
+    posterior: Posterior
+    costs: Array  # (reps,) NaN where the refit failed
+
+    @classmethod
+    def of(cls, fit: Fit, plan: Plan, adjust: Adjustment | None = None) -> "Trial":
+        """Probe the fit. The same plan gives every rule the same draws."""
+        posterior = fit.posterior()
+        shift = 0.0 if adjust is None else adjust(fit)
+        costs = plan.collect(partial(_cost, fit, posterior, adjust, shift), fit.sample, "risk")
+        mean = posterior.mean + shift
+        return cls(Posterior(fit.sample, mean, posterior.prior_mean, posterior.gamma), costs)
+
+    def risk(self) -> Risk:
+        """The estimate and its standard error."""
+        sample, gamma = self.posterior.sample, self.posterior.gamma
+        # The estimate less the true error has variance Σ 2σ⁴(1 − 2b)² + 4σ²b²(θ − m)²
+        # (Bellec and Zhang 2021), and (θ̂ − z)² − b²σ² estimates b²(θ − m)².
+        noise = 2 * np.sum((sample.variance * (2 * gamma - 1)) ** 2)
+        bias = (self.posterior.mean - sample.z) ** 2 - (1 - gamma) ** 2 * sample.variance
+        sampling = (noise + 4 * max(np.sum(sample.variance * bias), 0)) / sample.n**2
+        monte_carlo = _variance_of_mean(self.costs)
+        return Risk(
+            estimate=float(self.posterior.sure()[0] + np.nanmean(self.costs)),
+            se=float(np.sqrt(sampling + monte_carlo)),
+            direct=float(sample.variance.mean()),
+            monte_carlo_se=monte_carlo**0.5,
+            reps=len(self.costs),
+            failed=int(np.isnan(self.costs).sum()),
+        )
+
+    def difference_se(self, other: "Trial") -> float:
+        """The standard error of the difference in risk, from which the shared noise cancels."""
+        ours, theirs, sample = self.posterior, other.posterior, self.posterior.sample
+        gaps = (ours.mean - theirs.mean) ** 2 + sample.variance * (ours.gamma - theirs.gamma) ** 2
+        sampling = 4 * np.sum(sample.variance * gaps) / sample.n**2
+        return float(np.sqrt(sampling + _variance_of_mean(self.costs - other.costs)))
+
+
+def compare(fits: Mapping[str, Fit], plan: Plan) -> dict[str, dict[str, float]]:
+    """A row of figures for each fit and for the direct estimates, best first."""
+    sample = next(iter(fits.values())).sample
+    trials = {name: Trial.of(fit, plan) for name, fit in fits.items()}
+    unshrunk = Posterior(sample, sample.z, sample.z, np.ones((1, 1)))
+    trials["direct"] = Trial(unshrunk, np.zeros(plan.reps))
+    risks = {name: trial.risk() for name, trial in trials.items()}
+    ranking = sorted(risks, key=lambda name: risks[name].estimate)
+    spreads = {name: fit.posterior().prior_variance for name, fit in fits.items()}
+    return {
+        name: {
+            "risk": risks[name].estimate,
+            "se": risks[name].se,
+            "relative": risks[name].relative,
+            "difference": risks[name].estimate - risks[ranking[0]].estimate,
+            "difference_se": trials[name].difference_se(trials[ranking[0]]),
+            "gamma": float(trials[name].posterior.gamma.mean()),
+            "prior_variance": np.nan if (A := spreads.get(name)) is None else float(np.median(A)),
+            "failed": risks[name].failed,
+        }
+        for name in ranking
+    }
+
+
+def _cost(
+    fit: Fit, posterior: Posterior, adjust: Adjustment | None, shift: Array | float, noise: Noise
+) -> Array:
+    """2·mean[σε·(refitted − frozen estimates)]/δ for each replicate: (R, 1)."""
+    delta = _JUMP_DELTA if fit.jumps else _SMOOTH_DELTA
+    errors = np.sqrt(fit.sample.variance) * noise.draw(fit.sample)
+    responses = fit.sample.z + delta * errors
+    refit = fit.refit(responses)
+    response = refit.posterior().mean - posterior.given(responses).mean
+    if adjust is not None:
+        response += adjust(refit) - shift
+    return 2 * (errors * response).mean(axis=1, keepdims=True) / delta
+
+
+def _variance_of_mean(values: Array) -> float:
+    values = values[~np.isnan(values)]
+    return float(values.var(ddof=1) / len(values)) if len(values) > 1 else np.nan
