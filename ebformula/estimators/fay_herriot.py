@@ -1,0 +1,124 @@
+"""The Fay-Herriot model: θ_i ~ N(x_i′β, A)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebformula.errors import check_choice
+from ebformula.estimators.linear import RegressionFit
+from ebformula.estimators.location_scale import fit_location_scale
+from ebformula.estimators.variance import RULES, MaximumLikelihood, VarianceRule, precision
+from ebformula.numerics.arrays import Array
+from ebformula.posterior import NormalPosterior
+from ebformula.protocol import Estimator, Fit, Likelihood
+from ebformula.sample import Sample
+
+
+@dataclass(frozen=True)
+class FayHerriot(Estimator):
+    """The best linear unbiased predictor, θ̂ = x′β + A/(A + σ²)·(z − x′β), at an estimate of A.
+
+    β is weighted least squares with weights 1/(A + σ²). The MSE is the second-order formula
+    g1 + g2 + 2·g3 − bias, floored at g2 + g3 (Fay and Herriot 1979; Prasad and Rao 1990).
+    With ``scale=``, ``"reml"`` and ``"ml"`` fit log A_i = w_i′α.
+
+    Parameters
+    ----------
+    variance : str
+        How A is estimated: by likelihood (``"reml"``, ``"ml"``), by a likelihood adjusted to keep
+        it positive (``"amrl"``, ``"ampl"``, ``"amrl-yl"``, ``"ampl-yl"``), or by moments
+        (``"fh"``, ``"prasad-rao"``, ``"dl"``, ``"mm"``).
+
+    Examples
+    --------
+    >>> import ebformula as ebf
+    >>> model = ebf.EBModel([-0.1, -3.1, 0.6, -0.1, 7.1], se=[0.1, 2, 0.2, 0.1, 2])
+    >>> round(model.fit(ebf.FayHerriot("reml")).prior_variance, 5)
+    7.05876
+    """
+
+    variance: str = "reml"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.variance, str):
+            object.__setattr__(self, "variance", self.variance.lower())
+        check_choice("variance", self.variance, tuple(RULES))
+
+    @property
+    def name(self) -> str:
+        """The name of the estimator of A."""
+        return self.variance
+
+    @property
+    def uses_scale(self) -> bool:
+        """Only the plain likelihoods extend to an A that varies."""
+        return self.variance in ("reml", "ml")
+
+    def fit(self, sample: Sample) -> Fit:
+        """Estimate A, then β."""
+        rule, profile = RULES[self.variance], sample.profile()
+        spread = rule.estimate(profile)
+        if sample.units.W is not None and self.uses_scale:
+            return fit_location_scale(self, sample, spread, restricted=self.variance == "reml")
+        beta = profile.fit(precision(profile.compression, spread))
+        return FayHerriotFit(self, sample, beta, spread, rule)
+
+
+@dataclass(frozen=True, eq=False)
+class FayHerriotFit(RegressionFit):
+    """A fitted Fay-Herriot model."""
+
+    spread: Array  # (B,) A
+    rule: VarianceRule
+
+    def predict(self, sample: Sample) -> NormalPosterior:
+        """The posterior under N(x′β, A)."""
+        return NormalPosterior.under(sample, self.trend(sample), self.spread[:, None])
+
+    def gamma_curve(self, variance: Array) -> Array:
+        """A/(A + σ²)."""
+        return self.spread[0] / (self.spread[0] + variance)
+
+    def reference(self) -> Fit:
+        """The model has a prior of its own."""
+        return self
+
+    def covariance(self) -> Array:
+        """(X′V⁻¹X)⁻¹."""
+        units = self.sample.units.compression
+        return units.factor(precision(units, self.spread)).inverse()[0]
+
+    def mse(self, rows: Sample | None) -> Array:
+        """g1 + g2 + 2·g3 − bias, which is A + h − bias for a unit that was not sampled."""
+        spread, variance = float(self.spread[0]), (rows or self.sample).variance
+        noise, bias = self.rule.asymptotics(self.sample.units.compression, spread)
+        shrinkage = 1 / (1 + spread / variance)
+        # Each term is written over the common factor b².
+        g3 = noise / (spread + variance)
+        g1 = spread / shrinkage + g3 - bias
+        return shrinkage**2 * (np.maximum(g1, 0) + g3 + self.prior_mean_variance(rows))
+
+    def prior_variance_se(self) -> float:
+        """The standard error of A, as metafor defines it."""
+        return (
+            self.rule.sampling_variance(self.sample.units.compression, float(self.spread[0])) ** 0.5
+        )
+
+    def prior_variance_interval(self, alpha: float) -> tuple[float, float]:
+        """The values of A that a likelihood-ratio test accepts: ML's for ML, otherwise REML's."""
+        from scipy.special import chdtri
+
+        rule = MaximumLikelihood(
+            not isinstance(self.rule, MaximumLikelihood) or self.rule.restricted
+        )
+        height = chdtri(1, alpha)
+        freedom = self.sample.n - self.sample.units.basis.rank
+        curve = rule.curve(self.sample.profile(), reach=4 * np.exp(height / freedom))
+        low, high = curve.window(height)
+        return float(low[0]), float(high[0])
+
+    def likelihood(self) -> Likelihood:
+        """The ordinary log-likelihood at the fitted A, whatever estimated it."""
+        restricted = isinstance(self.rule, MaximumLikelihood) and self.rule.restricted
+        value = self.predict(self.sample).log_likelihood()[0]
+        return Likelihood(float(value), self.beta.shape[1] + 1, restricted)

@@ -1,0 +1,167 @@
+"""Hierarchical Bayes with flat priors on β and A, by quadrature."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from ebformula.errors import InputError
+from ebformula.estimators.linear import RegressionFit
+from ebformula.estimators.variance import ceiling, deviance, precision
+from ebformula.numerics.arrays import Array, pieces
+from ebformula.numerics.basis import Basis
+from ebformula.numerics.gram import Factor
+from ebformula.numerics.search import Curve
+from ebformula.posterior import BayesPosterior, Law, LinearPosterior, Mixture
+from ebformula.protocol import Estimator, Fit
+from ebformula.sample import Sample
+
+_legendre = cache(np.polynomial.legendre.leggauss)
+
+
+@dataclass(frozen=True)
+class HierarchicalBayes(Estimator):
+    """The Fay-Herriot model averaged over the posterior of β and A, under the harmonic prior.
+
+    With flat priors, A's posterior is proportional to the restricted likelihood, and each unit's
+    is a mixture of normals over A. ``mse`` is the true posterior variance, and
+    ``interval="credible"`` gives its quantiles. ``prior_variance`` is A's posterior median.
+    It needs n > p + 2 (Morris and Tang 2011).
+
+    Examples
+    --------
+    >>> import ebformula as ebf
+    >>> results = ebf.EBModel([1.0] * 6, se=1.0).fit(ebf.HierarchicalBayes())
+    >>> round(float(results.gamma.iloc[0]), 4)
+    0.4
+    """
+
+    @property
+    def name(self) -> str:
+        """``"hb"``."""
+        return "hb"
+
+    def fit(self, sample: Sample) -> Fit:
+        """Lay Gauss-Legendre nodes in log(A + min σ²) over the posterior's mass."""
+        rank = sample.units.basis.rank
+        freedom = sample.n - rank - 2
+        if freedom < 1:
+            raise InputError(
+                f"hb needs at least {rank + 3} sampled units for {rank} coefficient(s), or its "
+                f'posterior is improper; got {sample.n}. Drop terms, or use "reml".'
+            )
+        profile = sample.profile()
+        units, shift = profile.compression, profile.compression.smallest
+        # Few units give A a long tail; with many, the integrands hardly vary across its range.
+        count, depth = (96, 60.0) if freedom < 10 else (48, 40.0) if freedom < 2000 else (20, 26.0)
+        curve = Curve.through(
+            lambda A: deviance(profile, A, restricted=True) - 2 * np.log(A + shift),
+            ceiling(profile, freedom) * np.exp(depth / freedom + 2),
+            shift,
+        )
+        ends = np.log1p(np.stack(curve.window(depth, halvings=6), axis=1) / shift)
+        nodes, widths = _legendre(count)
+        spreads = shift * np.expm1(ends[:, :1] + np.diff(ends) * (nodes + 1) / 2)
+        heights = curve(spreads)
+        weights = widths * np.exp((heights.min(axis=1, keepdims=True) - heights) / 2)
+        weights /= weights.sum(axis=1, keepdims=True)
+        betas = profile.fit(1 / (spreads.T[..., None] + units.nodes)).swapaxes(0, 1)
+        beta = np.einsum("bj,bjp->bp", weights, betas)
+        return HierarchicalFit(self, sample, beta, betas, spreads, weights, curve)
+
+
+@dataclass(frozen=True, eq=False)
+class HierarchicalFit(RegressionFit):
+    """J values of A, each with its β and its posterior weight."""
+
+    betas: Array  # (B, J, p)
+    spreads: Array  # (B, J)
+    weights: Array  # (B, J)
+    curve: Curve  # −2 log posterior density of log(A + min σ²)
+
+    @cached_property
+    def factor(self) -> Factor:
+        """X′V⁻¹X at each A."""
+        units = self.sample.units.compression
+        return units.factor(precision(units, self.spreads))
+
+    def _given_spread(self, basis: Basis, sample: Sample, rows: slice) -> tuple[Array, Array]:
+        """b and the posterior mean of some rows at each A: both (B, J, m)."""
+        b = 1 / (1 + self.spreads[..., None] / sample.variance[rows])
+        betas, z = self.betas.reshape(self.spreads.size, basis.rank), sample.z[:, None, rows]
+        return b, z + b * (basis.take(rows).times(betas).reshape(b.shape) - z)
+
+    def law(self, sample: Sample) -> Law:
+        """Each unit's posterior: normal given A, with variance Ab + b²·Var(x′β)."""
+        basis = self.sample.units.basis_for(sample.units)
+
+        def at(rows: slice) -> Mixture:
+            b, means = self._given_spread(basis, sample, rows)
+            fitted = basis.take(rows).leverage(self.factor).reshape(b.shape)
+            return Mixture(
+                self.weights[..., None], means, b * (self.spreads[..., None] + b * fitted)
+            )
+
+        return Law(sample.n, self.spreads.size, at)
+
+    def predict(self, sample: Sample) -> "HierarchicalPosterior":
+        """Average the estimates, and γ, over A."""
+        basis = self.sample.units.basis_for(sample.units)
+        b, mean = averages = np.empty((2, len(self.beta), sample.n))
+        for rows in pieces(sample.n, 2 * self.spreads.size):
+            for average, values in zip(
+                averages, self._given_spread(basis, sample, rows), strict=True
+            ):
+                average[:, rows] = (self.weights[:, None] @ values)[:, 0]
+        gamma = np.maximum(1 - b, 0) * sample.observed
+        return HierarchicalPosterior(sample, mean, basis.times(self.beta), gamma, self)
+
+    def predict_unsampled(self, sample: Sample) -> "HierarchicalPosterior":
+        """The predictive distribution, which an infinite σ² gives."""
+        return self.predict(sample)
+
+    def gamma_curve(self, variance: Array) -> Array:
+        """E[A/(A + σ²)]."""
+        spreads = self.spreads[0, :, None]
+        return self.weights[0] @ (spreads / (spreads + variance))
+
+    def mse(self, rows: Sample | None) -> Array:
+        """The posterior variance. Without a z of its own, a unit has one only if n > p + 4."""
+        sample = rows or self.sample
+        if not sample.observed and self.sample.n <= self.beta.shape[1] + 4:
+            return np.full((1, sample.n), np.inf)
+        return self.law(sample).map(lambda at, _: at.variance(), cost=2)
+
+    def covariance(self) -> Array:
+        """The posterior covariance of β."""
+        gaps = self.betas[0] - self.beta[0]
+        return self.factor.mean_inverse(self.weights[0]) + (gaps.T * self.weights[0]) @ gaps
+
+    def quantiles(self, levels: list[float]) -> Array:
+        """Quantiles of A's posterior."""
+        shift = self.curve.shift
+        edges = np.linspace(*np.log1p(self.spreads[0, [0, -1]] / shift), 4001)
+        heights = self.curve(shift * np.expm1(edges[1:] / 2 + edges[:-1] / 2)[None])[0]
+        mass = np.append(0, np.cumsum(np.exp((heights.min() - heights) / 2)))
+        return shift * np.expm1(np.interp(levels, mass / mass[-1], edges))
+
+    def prior_variance_interval(self, alpha: float) -> tuple[float, float]:
+        """The equal-tailed credible interval."""
+        low, high = self.quantiles([alpha / 2, 1 - alpha / 2])
+        return float(low), float(high)
+
+
+@dataclass(frozen=True, eq=False)
+class HierarchicalPosterior(LinearPosterior, BayesPosterior):
+    """A mixture over A of normal posteriors."""
+
+    fit: HierarchicalFit
+
+    @property
+    def prior_variance(self) -> Array:
+        """The posterior median of A, whose mean may be infinite."""
+        return self.fit.quantiles([0.5])[None]
+
+    def law(self) -> Law:
+        """The posterior distributions."""
+        return self.fit.law(self.sample)

@@ -1,0 +1,37 @@
+"""What all methods with a linear prior mean share."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+from ebformula.numerics.arrays import Array
+from ebformula.protocol import Coefficients, Fit
+from ebformula.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionFit(Fit):
+    """A fit whose prior mean is Xβ."""
+
+    beta: Array  # (B, p), in the coordinates of the sample's basis
+
+    def trend(self, sample: Sample) -> Array:
+        """Xβ for any units: (B, n)."""
+        return self.sample.units.basis_for(sample.units).times(self.beta)
+
+    @abstractmethod
+    def covariance(self) -> Array:
+        """The (p, p) covariance of β."""
+
+    def coefficients(self) -> Coefficients:
+        """β and its covariance."""
+        return self._coefficients
+
+    @cached_property
+    def _coefficients(self) -> Coefficients:
+        return Coefficients(self.sample.units.basis.coordinates, self.beta[0], self.covariance())
+
+    @property
+    def jumps(self) -> bool:
+        """Tuning that is smooth in z, bar rare ties between local optima."""
+        return False

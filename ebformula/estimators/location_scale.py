@@ -1,0 +1,155 @@
+"""The Fay-Herriot model with covariates for the spread: θ_i ~ N(x_i′β, exp(w_i′α))."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebformula.errors import InputError
+from ebformula.estimators.linear import RegressionFit
+from ebformula.numerics.arrays import Array, Indices, Mask
+from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
+from ebformula.numerics.basis import Basis
+from ebformula.numerics.columns import Coordinates
+from ebformula.posterior import NormalPosterior
+from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
+from ebformula.sample import Sample
+
+_MAX_LOG = 200.0  # keeps exp() finite however far α runs
+
+
+def scale_basis(sample: Sample) -> Basis:
+    """The covariates of the spread, orthonormal over the units; an intercept if there are none."""
+    W = np.ones((sample.n, 1)) if sample.units.W is None else sample.units.W
+    needed = W.shape[1] + sample.units.basis.rank
+    if sample.n < needed:
+        raise InputError(
+            f"{sample.n} sampled units are too few for {needed} coefficients, those of scale= "
+            "included. Drop terms."
+        )
+    return Basis.of(W, Coordinates.orthonormal(W))
+
+
+def scale_index(basis: Basis, alpha: Array, sample: Sample) -> Array:
+    """w′α for any units, held within the range of the fitted ones: (B, n), or (B, 1)."""
+    fitted = basis.times(alpha)
+    if sample.units.W is None:
+        return fitted[:, :1]
+    index = Basis.of(sample.units.W, basis.coordinates).times(alpha)
+    return np.clip(index, fitted.min(axis=1, keepdims=True), fitted.max(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True, eq=False)
+class _Criterion:
+    """ℓ or ℓ_R as a function of α, with β profiled out."""
+
+    sample: Sample
+    scale: Basis
+    restricted: bool
+
+    def evaluate(self, alpha: Array, z: Array) -> tuple[Array, Array, Array, Array]:
+        """The value, its gradient, an approximation to its information, and β."""
+        basis, variance = self.sample.units.basis, self.sample.variance
+        spread = np.exp(np.minimum(self.scale.times(alpha), _MAX_LOG))
+        weights = 1 / (spread + variance)
+        factor = basis.gram(weights).factor()
+        beta = factor.solve(basis.cross(weights * z)[:, None])[:, 0]
+        squares = weights * (z - basis.times(beta)) ** 2
+        # Dividing by σ² leaves a value that, like the stopping rule, is free of units.
+        value = (np.log(weights * variance) - squares).sum(axis=1) / 2
+        surprise, gamma = squares - 1, spread * weights
+        if self.restricted:
+            value -= (factor.logdet() + basis.rank * np.log(variance.mean())) / 2
+            surprise += weights * basis.leverage(factor)
+        curvature = gamma * (gamma * (2 * surprise + 1) - surprise) / 2
+        return value, self.scale.cross(gamma * surprise) / 2, self.scale.gram(curvature).core, beta
+
+    def maximise(self, start: Array, z: Array) -> tuple[Array, Array, Mask]:
+        """Newton's method from each start."""
+
+        def objective(alpha: Array, members: Indices) -> tuple[Array, Array]:
+            value, gradient, information, _ = self.evaluate(alpha, z[members])
+            step = newton_step(gradient, information)
+            return value, shorten(step, self.scale.times(step))
+
+        return ascend(objective, start)
+
+
+def fit_location_scale(
+    estimator: Estimator, sample: Sample, constant: Array, restricted: bool
+) -> "LocationScaleFit":
+    """Maximise over α, starting from the best `constant` A and, for few units, from tilts of it."""
+    scale = scale_basis(sample)
+    criterion = _Criterion(sample, scale, restricted)
+    level = np.log(np.maximum(constant, 0.1 * np.median(sample.variance)))
+    flat = scale.cross(np.broadcast_to(level[:, None], sample.z.shape))
+    tilts = [np.zeros(scale.rank)]
+    if sample.n <= 100 * scale.rank:
+        varying = np.eye(scale.rank)[scale.dense.std(axis=1) * sample.n**0.5 > 1e-6]
+        tilts += [sign * 2 * sample.n**0.5 * axis for axis in varying for sign in (-1, 1)]
+    alpha, done = best_start([criterion.maximise(flat + tilt, sample.z) for tilt in tilts])
+    beta = criterion.evaluate(alpha, sample.z)[3]
+    return LocationScaleFit(estimator, sample, beta, alpha, criterion, done)
+
+
+@dataclass(frozen=True, eq=False)
+class LocationScaleFit(RegressionFit):
+    """A fitted location-scale model."""
+
+    alpha: Array  # (B, k)
+    criterion: _Criterion
+    done: Mask
+
+    def spread(self, sample: Sample) -> Array:
+        """A_i for any units."""
+        return np.exp(np.minimum(scale_index(self.criterion.scale, self.alpha, sample), _MAX_LOG))
+
+    def predict(self, sample: Sample) -> NormalPosterior:
+        """The posterior under N(x′β, A_i)."""
+        return NormalPosterior.under(sample, self.trend(sample), self.spread(sample))
+
+    @property
+    def converged(self) -> bool:
+        """Whether Newton's method settled."""
+        return bool(self.done.all())
+
+    def reference(self) -> Fit:
+        """The model has a prior of its own."""
+        return self
+
+    def covariance(self) -> Array:
+        """(X′V⁻¹X)⁻¹."""
+        weights = 1 / (self.spread(self.sample) + self.sample.variance)
+        return self.sample.units.basis.gram(weights).factor().inverse()[0]
+
+    def scale_coefficients(self) -> Coefficients:
+        """α, with the inverse of the observed information, by differences of the exact gradient."""
+        scale = self.criterion.scale
+        steps = 1e-4 * self.sample.n**0.5 * np.eye(scale.rank)
+        down, up = (
+            self.criterion.evaluate(self.alpha + s, self.sample.z)[1] for s in (-steps, steps)
+        )
+        information = (down - up) / (2 * steps[0, 0])
+        return Coefficients(scale.coordinates, self.alpha[0], invert_information(information))
+
+    def likelihood(self) -> Likelihood:
+        """The ordinary log-likelihood at the fitted α."""
+        value = float(self.predict(self.sample).log_likelihood()[0])
+        return Likelihood(
+            value, self.beta.shape[1] + self.alpha.shape[1], self.criterion.restricted
+        )
+
+    def details(self) -> Details:
+        """Say when the maximum is on the boundary."""
+        if self.predict(self.sample).gamma.min() > 1e-6:
+            return Details()
+        note = (
+            "A is close to 0 for some units, so the scale coefficients may have no finite "
+            "estimate. Consider a simpler scale formula."
+        )
+        return Details(notes=(note,))
+
+
+def invert_information(information: Array) -> Array:
+    """The covariance, in which a direction that the likelihood does not fix has a huge variance."""
+    curvature, axes = np.linalg.eigh((information + information.T) / 2)
+    return axes / np.maximum(curvature, 1e-14 * max(curvature.max(), 1e-6)) @ axes.T

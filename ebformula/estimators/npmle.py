@@ -1,0 +1,178 @@
+"""The nonparametric maximum-likelihood prior (Kiefer and Wolfowitz 1956)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ebformula.errors import InputError
+from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.numerics.arrays import Array, pieces
+from ebformula.numerics.simplex import mixture_weights
+from ebformula.posterior import Mixture, MixturePosterior, MixturePrior, Posterior
+from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
+from ebformula.sample import Sample
+
+MAX_GRID = 5_000
+_DEFAULT_GRID = 300
+_CELLS = 40_000_000  # the largest likelihood matrix; beyond it, nearly equal units are merged
+_GAP = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class NPMLE(Estimator):
+    """θ_i = m(x_i) + s(w_i)·u_i, with the law of u by maximum likelihood over all laws on a grid.
+
+    m and s come from the normal model fitted by REML; without ``scale=``, s is 1. With ``log(se)``
+    in both formulas this is CLOSE (Chen 2026), and with ``z ~ 0`` it is the classical estimator.
+
+    Parameters
+    ----------
+    grid : array_like, optional
+        The values that u may take. By default they follow the data, at most a quarter of a standard
+        error apart. If that takes more than 300, fewer are used, each widened to a narrow normal.
+
+    Examples
+    --------
+    >>> import ebformula as ebf
+    >>> data = {"z": [-5.2, -4.9, 4.8, 5.1], "se": [1.0] * 4}
+    >>> ebf.eb("z ~ 0 | se", data).fit(ebf.NPMLE(grid=[-5, 0, 5])).fittedvalues.round(6).tolist()
+    [-5.0, -5.0, 5.0, 5.0]
+    """
+
+    grid: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.grid is None:
+            return
+        grid = np.asarray(self.grid)
+        if grid.dtype.kind not in "iuf" or grid.ndim != 1 or not np.isfinite(grid).all():
+            raise InputError("grid must list finite values, as np.linspace(-3, 3, 300) does.")
+        if not 0 < len(grid) <= MAX_GRID:
+            raise InputError(f"grid must have from 1 to {MAX_GRID:,} values; got {len(grid):,}.")
+        object.__setattr__(self, "grid", np.unique(grid.astype(float)))
+
+    @property
+    def name(self) -> str:
+        """``"npmle"``."""
+        return "npmle"
+
+    @property
+    def uses_scale(self) -> bool:
+        """True."""
+        return True
+
+    def fit(self, sample: Sample) -> Fit:
+        """Fit m and s, then the law of the standardised effects."""
+        normal = FayHerriot().fit(sample)
+        location, scale = _location_scale(normal, normal.posterior())
+        values, errors = np.broadcast_arrays(
+            (sample.z - location) / scale, np.sqrt(sample.variance) / scale
+        )
+        laws, gaps = zip(*map(self._fit_law, values, errors), strict=True)
+        shape = np.zeros((3, len(laws), max(law.shape[1] for law in laws), 1))
+        for k, law in enumerate(laws):
+            shape[:, k, : law.shape[1], 0] = law
+        return NPMLEFit(self, sample, normal, Mixture(*shape), max(gaps))
+
+    def _fit_law(self, values: Array, errors: Array) -> tuple[Array, float]:
+        """The weights, places and variances of the components in use, and the duality gap."""
+        grid, width = (
+            _lattice(values, errors) if self.grid is None else (np.asarray(self.grid), 0.0)
+        )
+        values, errors, counts = _merge(values, np.hypot(errors, width), _CELLS // len(grid))
+        edges = (grid[1:] + grid[:-1]) / 2
+        closest = ((values - grid[np.searchsorted(edges, values)]) / errors) ** 2
+        likelihoods = np.empty((len(grid), len(values)))
+        for rows in pieces(len(values), len(grid)):
+            distance = ((values[rows] - grid[:, None]) / errors[rows]) ** 2
+            # The floor keeps products of two entries clear of underflow, which is slow.
+            likelihoods[:, rows] = np.exp(np.maximum((closest[rows] - distance) / 2, -150))
+        rough = _round(values, np.maximum(2 * errors, np.ptp(values) / 100))
+        start = np.bincount(np.searchsorted(edges, rough), counts, minlength=len(grid))
+        weights, gap = mixture_weights(likelihoods, counts, start / start.sum(), _GAP)
+        used = weights > 0
+        return np.stack([weights[used], grid[used], np.full(used.sum(), width**2)]), gap
+
+
+def _location_scale(normal: Fit, posterior: Posterior) -> tuple[Array, Array]:
+    """m and s for the posterior's units."""
+    if normal.sample.units.W is None or posterior.prior_variance is None:
+        return posterior.prior_mean, np.ones((1, 1))
+    # Where the normal model finds A = 0, the residuals must still have a scale.
+    floor = normal.sample.variance.min() / normal.sample.n
+    return posterior.prior_mean, np.sqrt(np.maximum(posterior.prior_variance, floor))
+
+
+def _round(values: Array, steps: Array) -> Array:
+    """Round each value by at most its step, onto lattices that nest in one another."""
+    unit = steps.min()
+    spacing = unit * 2 ** np.floor(np.log2(steps / unit) + 1e-9)
+    return np.round(values / spacing) * spacing
+
+
+def _lattice(values: Array, errors: Array) -> tuple[Array, float]:
+    """Grid points wherever there are data, and the width that each needs to cover its cell."""
+    finest, least = errors.min() / 4, np.quantile(errors, 0.25) / 4
+    span = np.linspace(values.min(), values.max(), 64)
+    points, steps = np.append(values, span), np.append(errors / 4, np.full(64, least))
+    spacing = finest
+    while len(grid := np.unique(_round(points, np.maximum(steps, spacing)))) > _DEFAULT_GRID:
+        spacing *= 2
+    return grid, 0.6 * spacing * (spacing > finest)
+
+
+def _merge(values: Array, errors: Array, most: int) -> tuple[Array, Array, Array]:
+    """At most `most` units, with counts: those within a small share of an error become one."""
+    if len(values) <= most:
+        return values, errors, np.ones(len(values))
+    for share in 0.01 * 1.5 ** np.arange(60):
+        band = np.round(np.log(errors / errors.min()) / share)
+        place = np.round(values / (share * errors.min() * np.exp(share * band)))
+        keys = (place - place.min()) * (band.max() + 1) + band
+        if len(cells := np.unique(keys)) <= most:
+            break
+    cell = np.searchsorted(cells, keys)
+    counts = np.bincount(cell).astype(float)
+    return np.bincount(cell, values) / counts, np.bincount(cell, errors) / counts, counts
+
+
+@dataclass(frozen=True, eq=False)
+class NPMLEFit(Fit):
+    """A fitted law for the standardised effects."""
+
+    normal: Fit
+    shape: Mixture
+    gap: float
+
+    def predict(self, sample: Sample) -> MixturePosterior:
+        """Bayes' rule under the fitted prior."""
+        location, scale = _location_scale(self.normal, self.normal.predict(sample))
+        return MixturePosterior.under(sample, MixturePrior(location, scale, self.shape))
+
+    @property
+    def converged(self) -> bool:
+        """Whether the duality gap closed."""
+        return self.normal.converged and self.gap <= max(_GAP, 1e-9 * self.sample.n)
+
+    def reference(self) -> Fit:
+        """The model has a prior of its own."""
+        return self
+
+    def coefficients(self) -> Coefficients | None:
+        """The normal model's."""
+        return self.normal.coefficients()
+
+    def scale_coefficients(self) -> Coefficients | None:
+        """The normal model's, for log s²."""
+        return self.normal.scale_coefficients()
+
+    def likelihood(self) -> Likelihood:
+        """The mixture likelihood, which has no fixed number of parameters."""
+        value = self.predict(self.sample).prior.log_likelihood(self.sample)[0]
+        return Likelihood(float(value), None)
+
+    def details(self) -> Details:
+        """The size of the support, and how close the likelihood is to its maximum."""
+        figures = {"support points": self.shape.weights.size, "duality gap": max(self.gap, 0)}
+        return Details({"Nonparametric prior": figures})

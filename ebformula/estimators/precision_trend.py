@@ -1,0 +1,102 @@
+"""Any method, with a smooth term in log σ added to its covariates."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from ebformula.numerics.arrays import Array
+from ebformula.posterior import Posterior
+from ebformula.protocol import Estimator, Fit
+from ebformula.sample import Sample, Units
+
+
+@dataclass(frozen=True, eq=False)
+class WithPrecision(Estimator):
+    """`base`, with a natural cubic spline in log σ of `df` degrees of freedom in its prior mean."""
+
+    base: Estimator
+    df: int
+
+    @property
+    def name(self) -> str:
+        """The base's name, with the added term."""
+        return f"{self.base.name} + " + ("log(se)" if self.df == 1 else f"ns(log(se), {self.df})")
+
+    def fit(self, sample: Sample) -> Fit:
+        """Place the knots at quantiles, and fit the base."""
+        logs = np.log(sample.variance)
+        knots = np.quantile(logs, np.linspace(0, 1, self.df + 1))
+        knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6 * np.ptp(logs)]
+        return PrecisionFit(self, sample, self.base, self.base.fit(_extend(sample, knots)), knots)
+
+
+def _extend(sample: Sample, knots: Array) -> Sample:
+    """Append the spline, which is held constant outside its knots."""
+    ends = (knots - knots[0]) / (knots[-1] - knots[0])
+    x = np.interp(np.log(sample.variance), knots, ends)[:, None]
+    cubes = np.maximum(x - ends[:-1], 0) ** 3 / (1 - ends[:-1])
+    terms = np.hstack([np.ones_like(x), x, cubes[:, :-1] - cubes[:, -1:]])
+    if isinstance(sample.X, np.ndarray):
+        X = np.hstack([sample.X, terms])
+    else:
+        X = sparse.hstack([sample.X, sparse.csr_array(terms)], format="csr")
+    return Sample(sample.z, Units(sample.variance, X, sample.units.W))
+
+
+@dataclass(frozen=True, eq=False)
+class PrecisionFit(Fit):
+    """The base's fit to the extended covariates."""
+
+    base: Estimator
+    inner: Fit
+    knots: Array
+
+    @cached_property
+    def plain(self) -> Fit:
+        """The base's fit without the spline."""
+        return self.base.fit(self.sample)
+
+    def posterior(self) -> Posterior:
+        """The base's estimates."""
+        return self.inner.posterior()
+
+    def predict(self, sample: Sample) -> Posterior:
+        """The base's, with the spline at the new variances."""
+        return self.inner.predict(_extend(sample, self.knots))
+
+    def predict_unsampled(self, sample: Sample) -> Posterior:
+        """A unit that was not sampled has no σ, so it is predicted without the spline."""
+        return self.plain.predict_unsampled(sample)
+
+    def refit(self, responses: Array) -> Fit:
+        """Refit the base, keeping the extended design."""
+        sample = self.sample.with_responses(responses)
+        return PrecisionFit(
+            self.estimator, sample, self.base, self.inner.refit(responses), self.knots
+        )
+
+    def reference(self) -> Fit | None:
+        """The base's prior, which depends on σ."""
+        return self if self.inner.reference() is self.inner else None
+
+    def prior_mean_variance(self, rows: Sample | None) -> Array | None:
+        """The base's."""
+        if rows is not None and not rows.observed:
+            return self.plain.prior_mean_variance(rows)
+        return self.inner.prior_mean_variance(rows and _extend(rows, self.knots))
+
+    def gamma_curve(self, variance: Array) -> Array:
+        """The base's."""
+        return self.inner.gamma_curve(variance)
+
+    @property
+    def jumps(self) -> bool:
+        """The base's."""
+        return self.inner.jumps
+
+    @property
+    def converged(self) -> bool:
+        """The base's."""
+        return self.inner.converged

@@ -1,0 +1,201 @@
+"""A prior under which many effects are exactly their prior mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebformula.estimators.linear import RegressionFit
+from ebformula.estimators.location_scale import invert_information, scale_basis, scale_index
+from ebformula.estimators.variance import RULES, precision
+from ebformula.numerics.arrays import Array, Indices, Mask, pieces, transpose
+from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
+from ebformula.numerics.basis import Basis
+from ebformula.posterior import Mixture, MixturePosterior, MixturePrior
+from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
+from ebformula.sample import Sample
+
+
+@dataclass(frozen=True)
+class SpikeSlab(Estimator):
+    """θ_i = m_i with probability π_i = logistic(w_i′α), and otherwise θ_i ~ N(m_i, A).
+
+    β, A and α maximise the likelihood, with half a pseudo-observation of each kind for each
+    coefficient in α, which keeps α finite. ``scale=`` gives w, and ``scale_params`` is α: the
+    log odds of being **null**. ``prior_variance`` is the whole prior's, (1 − π)A.
+
+    Examples
+    --------
+    >>> import ebformula as ebf
+    >>> data = {"z": [0.3, -0.6, 0.2, -0.1, 0.5, 12.0], "se": [1.0] * 6}
+    >>> ebf.eb("z ~ 0 | se", data).fit(ebf.SpikeSlab()).fittedvalues.round(1).tolist()[-2:]
+    [0.0, 11.9]
+    """
+
+    @property
+    def name(self) -> str:
+        """``"spike-slab"``."""
+        return "spike-slab"
+
+    @property
+    def uses_scale(self) -> bool:
+        """True."""
+        return True
+
+    def fit(self, sample: Sample) -> Fit:
+        """Climb from a dense start about the mean, and from a sparse one about the median."""
+        profile, scale = sample.profile(), scale_basis(sample)
+        spread = RULES["reml"].estimate(profile)
+        origin = profile.fit(precision(profile.compression, spread))
+        centred = sample.with_responses(sample.z - sample.units.basis.times(origin))
+        criterion = _Criterion(centred, scale)
+        spread = np.maximum(spread, 0.1 * np.median(sample.variance))[:, None]
+        level = scale.cross(np.ones(sample.z.shape))
+        starts = [
+            np.hstack([beta, np.log(spread / (1 - null)), np.log(null / (1 - null)) * level])
+            for beta, null in [(np.zeros_like(origin), 0.4), (_median_fit(centred), 0.9)]
+        ]
+        best, done = best_start([ascend(criterion, start) for start in starts])
+        beta, log_spread, alpha = criterion.split(best)
+        information = criterion.evaluate(best, centred.z)[2]
+        return SpikeSlabFit(
+            self, sample, origin + beta, np.exp(log_spread), alpha, scale, information, done
+        )
+
+
+def _median_fit(sample: Sample) -> Array:
+    """Nearly least absolute deviations, which finds the spike however far the slab reaches."""
+    basis, se = sample.units.basis, np.sqrt(sample.variance)
+    beta = np.zeros((len(sample.z), basis.rank))
+    for _ in range(12 if basis.rank else 0):
+        beta = basis.solve(
+            sample.z, 1 / (se * np.maximum(np.abs(sample.z - basis.times(beta)), se))
+        )
+    return beta
+
+
+def _null_chance(log_odds: Array, residuals: Array, spread: Array, variance: Array) -> Array:
+    """The posterior probability of the spike."""
+    gamma = spread / (spread + variance)
+    evidence = (np.log1p(spread / variance) - gamma * residuals**2 / variance) / 2
+    return _logistic(log_odds + evidence)
+
+
+def _logistic(log_odds: Array) -> Array:
+    return 1 / (1 + np.exp(np.minimum(-log_odds, 700)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Criterion:
+    """The penalised log-likelihood of (β, log A, α)."""
+
+    sample: Sample
+    scale: Basis
+
+    def split(self, parameters: Array) -> list[Array]:
+        rank = self.sample.units.basis.rank
+        return np.split(parameters, [rank, rank + 1], axis=1)
+
+    def __call__(self, parameters: Array, members: Indices) -> tuple[Array, Array]:
+        value, gradient, information, move = self.evaluate(parameters, self.sample.z[members])
+        step = newton_step(gradient, information)
+        step = shorten(step, np.hstack([step[:, :1], self.scale.times(step[:, 1:])]), most=2.0)
+        return value, np.hstack([move, step])
+
+    def evaluate(self, parameters: Array, z: Array) -> tuple[Array, Array, Array, Array]:
+        """The value, the gradient and information in (log A, α), and a step in β.
+
+        β is orthogonal to the rest in expectation, because the model is symmetric about Xβ.
+        """
+        basis, variance, scale = self.sample.units.basis, self.sample.variance, self.scale
+        beta, log_spread, alpha = self.split(parameters)
+        spread, log_odds, residuals = np.exp(log_spread), scale.times(alpha), z - basis.times(beta)
+        total, prior, pseudo = spread + variance, _logistic(log_odds), scale.rank / len(variance)
+        squares, gamma = residuals**2 / total, spread / total
+        slab = -(np.log1p(spread / variance) + squares) / 2
+        value = np.logaddexp(log_odds - residuals**2 / variance / 2, slab)
+        value += pseudo * log_odds / 2 - (1 + pseudo) * np.logaddexp(0, log_odds)
+
+        null = _null_chance(log_odds, residuals, spread, variance)
+        doubt, score = null * (1 - null), gamma * (squares - 1) / 2
+        curvature = (1 - null) * (gamma**2 * (squares - 0.5) - score) - doubt * score**2
+        pull = scale.cross(null - prior + pseudo * (0.5 - prior))
+        gradient = np.hstack([((1 - null) * score).sum(axis=1, keepdims=True), pull])
+        mixed = scale.cross(doubt * score)[:, None]
+        odds = scale.gram((1 + pseudo) * prior * (1 - prior) - doubt).core
+        information = np.block(
+            [[curvature.sum(axis=1)[:, None, None], mixed], [transpose(mixed), odds]]
+        )
+
+        # The EM step, lengthened by the share of the information that not knowing the kind loses.
+        weights = null / variance + (1 - null) / total
+        lost = (doubt * (gamma * residuals / variance) ** 2).sum(axis=1) / weights.sum(axis=1)
+        move = basis.solve(residuals, weights) / np.maximum(1 - lost, 0.2)[:, None]
+        return value.sum(axis=1), gradient, information, move
+
+
+@dataclass(frozen=True, eq=False)
+class SpikeSlabFit(RegressionFit):
+    """A fitted spike and slab."""
+
+    spread: Array  # (B, 1) the slab's variance
+    alpha: Array  # (B, k)
+    scale: Basis
+    information: Array  # (B, k + 1, k + 1) in log A and α
+    done: Mask
+
+    def predict(self, sample: Sample) -> MixturePosterior:
+        """Bayes' rule under the fitted prior."""
+        null = _logistic(scale_index(self.scale, self.alpha, sample))
+        variances = np.stack([0 * self.spread, self.spread], axis=1)
+        shape = Mixture(np.stack([null, 1 - null], axis=1), np.zeros((1, 1, 1)), variances)
+        return MixturePosterior.under(
+            sample, MixturePrior(self.trend(sample), np.ones((1, 1)), shape)
+        )
+
+    @property
+    def jumps(self) -> bool:
+        """The likelihood can have several maxima."""
+        return True
+
+    @property
+    def converged(self) -> bool:
+        """Whether the climb settled."""
+        return bool(self.done.all())
+
+    def reference(self) -> Fit:
+        """The model has a prior of its own."""
+        return self
+
+    def covariance(self) -> Array:
+        """The inverse of the expected information, by Gauss-Hermite quadrature."""
+        nodes, masses = np.polynomial.hermite_e.hermegauss(24)
+        log_odds, information = self.scale.times(self.alpha), np.empty((1, self.sample.n))
+        for rows in pieces(self.sample.n, len(nodes)):
+            variance, odds = self.sample.variance[rows], log_odds[:, rows]
+            total, residuals = self.spread + variance, nodes[:, None] * np.sqrt(variance)
+            # E score² is the complete information less E[null(1 − null)·(the two scores' gap)²],
+            # which can be written as an average over the spike alone.
+            slab = 1 - _null_chance(odds, residuals, self.spread, variance)
+            lost = masses @ (slab * (residuals * (1 / variance - 1 / total)) ** 2) / masses.sum()
+            information[:, rows] = (
+                _logistic(odds) * (1 / variance - lost) + _logistic(-odds) / total
+            )
+        return self.sample.units.basis.gram(information).factor().inverse()[0]
+
+    def scale_coefficients(self) -> Coefficients:
+        """α, with its block of the inverse of the observed information."""
+        covariance = invert_information(self.information[0])[1:, 1:]
+        return Coefficients(self.scale.coordinates, self.alpha[0], covariance)
+
+    def likelihood(self) -> Likelihood:
+        """The log-likelihood, without the penalty."""
+        value = self.predict(self.sample).prior.log_likelihood(self.sample)[0]
+        return Likelihood(float(value), self.beta.shape[1] + 1 + self.alpha.shape[1])
+
+    def details(self) -> Details:
+        """The share of nulls, and the slab."""
+        figures = {
+            "null share": float(_logistic(self.scale.times(self.alpha)).mean()),
+            "slab variance": float(self.spread[0, 0]),
+        }
+        return Details({"Spike and slab (scale coefficients are log odds of a null)": figures})

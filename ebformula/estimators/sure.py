@@ -1,0 +1,202 @@
+"""Parametric rules that assume no prior: James-Stein, and those tuned by Stein's risk estimate.
+
+SURE(b, m; h) = mean[b²r² + σ² − 2bσ²(1 − h)], with r = z − m and b = 1 − γ
+(Xie, Kou and Brown 2012; Kou and Yang 2017).
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebformula.errors import InputError
+from ebformula.estimators.linear import RegressionFit
+from ebformula.estimators.variance import RULES
+from ebformula.numerics.arrays import Array
+from ebformula.numerics.search import Curve
+from ebformula.posterior import LinearPosterior, NormalPosterior
+from ebformula.protocol import Estimator, Fit
+from ebformula.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedFit(RegressionFit):
+    """A fit whose least-squares weights are not the inverse variances of the responses."""
+
+    @abstractmethod
+    def weights(self) -> Array:
+        """The (1, n) weights that gave β."""
+
+    def covariance(self) -> Array:
+        """The sandwich for these weights, with Var z = A + σ² at REML's A."""
+        total = RULES["reml"].estimate(self.sample.profile()) + self.sample.variance
+        return self.sample.units.basis.sandwich(self.weights(), total)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class TunedFit(WeightedFit):
+    """A linear rule chosen by SURE, about ordinary least squares or jointly with β."""
+
+    joint: bool
+
+    def weights(self) -> Array:
+        """b² for a joint fit, and otherwise equal."""
+        return (1 - self.posterior().gamma) ** 2 if self.joint else np.ones((1, self.sample.n))
+
+    def sure(self) -> float:
+        """The criterion that was minimised: about ordinary least squares, it counts h."""
+        if self.joint:
+            return super().sure()
+        shrunk = (1 - self.posterior().gamma) * self.sample.variance
+        return super().sure() + 2 * float(np.mean(shrunk * self.sample.units.leverage))
+
+
+def ordinary_fit(sample: Sample) -> tuple[Array, Array]:
+    """Ordinary least squares: the (B, p) coefficients and (B, n) residuals."""
+    basis, units = sample.units.basis, sample.units.compression
+    factor = units.factor(np.ones((1, len(units.nodes))))
+    beta = factor.solve(basis.cross(sample.z)[None])[0]
+    # One step of refinement restores the digits that a large mean costs.
+    beta += factor.solve(basis.cross(sample.z - basis.times(beta))[None])[0]
+    return beta, sample.z - basis.times(beta)
+
+
+def ordinary_credit(sample: Sample) -> Array:
+    """σ²(1 − h): the covariance of each z with its ordinary least-squares residual."""
+    return sample.variance * np.maximum(1 - sample.units.leverage, 1e-12)
+
+
+@dataclass(frozen=True)
+class Sure1(Estimator):
+    """Shrink towards ordinary least squares, with the A that minimises SURE(σ²/(A + σ²), m; h).
+
+    Examples
+    --------
+    >>> import ebformula as ebf
+    >>> results = ebf.EBModel([-3.0, -1.0, 1.0, 3.0, 0.0], se=1.0).fit(ebf.Sure1())
+    >>> round(results.prior_variance, 6)
+    4.0
+    """
+
+    @property
+    def name(self) -> str:
+        """``"sure1"``."""
+        return "sure1"
+
+    def fit(self, sample: Sample) -> "SureFit":
+        """Fit β, then search for A."""
+        units = sample.units.compression
+        beta, residuals = ordinary_fit(sample)
+        totals = units.total(np.vstack([residuals**2, ordinary_credit(sample)]))
+        squares, credit = totals[:-1], totals[-1]
+
+        def sure(spread: Array) -> Array:
+            shrinkage = units.nodes / (spread[:, None] + units.nodes)
+            return squares @ (shrinkage**2).T - 2 * shrinkage @ credit
+
+        # Above this bound SURE rises towards its value at A = ∞, so the optimum is always finite.
+        upper = max(units.largest, 4 * (squares @ units.nodes**2).max() / (credit @ units.nodes))
+        spread = Curve.through(sure, upper, units.smallest).argmin()
+        return SureFit(self, sample, beta, joint=False, spread=spread)
+
+
+@dataclass(frozen=True)
+class Sure2(Estimator):
+    """Choose A and β together to minimise SURE(σ²/(A + σ²), Xβ; 0).
+
+    β is then least squares with weights b², so the prior mean follows the units that are shrunk
+    the most. That is what helps when precision predicts the effect.
+
+    Examples
+    --------
+    >>> import ebformula as ebf
+    >>> results = ebf.EBModel([-3.0, -1.0, 1.0, 3.0, 0.0], se=1.0).fit(ebf.Sure2())
+    >>> round(results.prior_variance, 6)
+    3.0
+    """
+
+    @property
+    def name(self) -> str:
+        """``"sure2"``."""
+        return "sure2"
+
+    def fit(self, sample: Sample) -> "SureFit":
+        """Search for A, with β profiled out."""
+        units, profile = sample.units.compression, sample.profile()
+
+        def shrinkage(spread: Array) -> Array:
+            return units.nodes / (spread[:, None] + units.nodes)
+
+        def sure(spread: Array) -> Array:
+            b = shrinkage(spread)
+            return profile.scan(b**2)[0] - 2 * b @ (units.nodes * units.count)
+
+        upper = max(units.largest, profile.largest_square)
+        spread = Curve.through(sure, upper, units.smallest).argmin()
+        return SureFit(self, sample, profile.fit(shrinkage(spread) ** 2), joint=True, spread=spread)
+
+
+@dataclass(frozen=True, eq=False)
+class SureFit(TunedFit):
+    """The normal prior's rule at the A that SURE chose."""
+
+    spread: Array  # (B,) A
+
+    def predict(self, sample: Sample) -> NormalPosterior:
+        """Shrink as under N(x′β, A)."""
+        return NormalPosterior.under(sample, self.trend(sample), self.spread[:, None])
+
+    def gamma_curve(self, variance: Array) -> Array:
+        """A/(A + σ²)."""
+        return self.spread[0] / (self.spread[0] + variance)
+
+
+@dataclass(frozen=True)
+class JamesStein(Estimator):
+    """The positive-part James-Stein rule: one b = min(1, (n − p − 2)/Σ r²/σ²) for all units.
+
+    The prior mean is least squares with weights 1/σ² (Brown 2008).
+
+    Examples
+    --------
+    >>> import ebformula as ebf
+    >>> results = ebf.EBModel([-3.0, -1.0, 1.0, 3.0, 0.0], se=1.0).fit(ebf.JamesStein())
+    >>> results.gamma_curve([1.0]).round(6).tolist()
+    [0.9]
+    """
+
+    @property
+    def name(self) -> str:
+        """``"james-stein"``."""
+        return "james-stein"
+
+    def fit(self, sample: Sample) -> Fit:
+        """Fit β, and size the residuals."""
+        rank = sample.units.basis.rank
+        freedom = sample.n - rank - 2
+        if freedom < 1:
+            raise InputError(
+                f"james-stein needs at least {rank + 3} sampled units for {rank} coefficient(s); "
+                f'got {sample.n}. Drop terms from the formula, or use "reml".'
+            )
+        squares, beta, _ = sample.profile().scan(1 / sample.units.compression.nodes[None])
+        return JamesSteinFit(self, sample, beta[0], 1 - freedom / np.maximum(squares, freedom))
+
+
+@dataclass(frozen=True, eq=False)
+class JamesSteinFit(WeightedFit):
+    """One γ for all units."""
+
+    gamma: Array  # (B, 1)
+
+    def predict(self, sample: Sample) -> LinearPosterior:
+        """Shrink every unit by the same factor."""
+        return LinearPosterior.of(sample, self.trend(sample), self.gamma)
+
+    def gamma_curve(self, variance: Array) -> Array:
+        """A constant."""
+        return np.full(len(variance), self.gamma[0, 0])
+
+    def weights(self) -> Array:
+        """1/σ²."""
+        return 1 / self.sample.variance[None]
