@@ -1,0 +1,73 @@
+"""Empirical Bayes shrinkage from a formula.
+
+>>> import ebformula as ebf
+>>> results = ebf.eb("share ~ low_income | se", ebf.datasets.load_schools()).fit()
+>>> results.summary_frame().shape
+(303, 9)
+"""
+
+from ebformula import datasets
+from ebformula.errors import EBFormulaError, EBFormulaWarning, InputError, NotAvailableError
+from ebformula.estimators.auto import Auto
+from ebformula.estimators.crossfit import CrossFit
+from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.hierarchical import HierarchicalBayes
+from ebformula.estimators.monotone import Mon, MonM
+from ebformula.estimators.npmle import NPMLE
+from ebformula.estimators.spike_slab import SpikeSlab
+from ebformula.estimators.sure import JamesStein, Sure1, Sure2
+from ebformula.estimators.sureshrink import SureShrink
+from ebformula.inference.critical import robust_critical_value
+from ebformula.inference.precision import ChiSquareTest
+from ebformula.inference.risk import Risk
+from ebformula.model import EBModel
+from ebformula.posterior import LinearPosterior, NormalPosterior, Posterior
+from ebformula.prepare.effects import effects_frame
+from ebformula.prepare.smoothing import smooth_se
+from ebformula.protocol import Estimator, Fit
+from ebformula.report.plots import plot_comparison
+from ebformula.results.diagnostics import Diagnostics
+from ebformula.results.prediction import Prediction
+from ebformula.results.results import Results
+from ebformula.sample import Sample
+
+__version__ = "0.1.0"
+
+eb = EBModel.from_formula
+
+__all__ = [
+    "NPMLE",
+    "Auto",
+    "ChiSquareTest",
+    "CrossFit",
+    "Diagnostics",
+    "EBFormulaError",
+    "EBFormulaWarning",
+    "EBModel",
+    "Estimator",
+    "FayHerriot",
+    "Fit",
+    "HierarchicalBayes",
+    "InputError",
+    "JamesStein",
+    "LinearPosterior",
+    "Mon",
+    "MonM",
+    "NormalPosterior",
+    "NotAvailableError",
+    "Posterior",
+    "Prediction",
+    "Results",
+    "Risk",
+    "Sample",
+    "SpikeSlab",
+    "Sure1",
+    "Sure2",
+    "SureShrink",
+    "datasets",
+    "eb",
+    "effects_frame",
+    "plot_comparison",
+    "robust_critical_value",
+    "smooth_se",
+]

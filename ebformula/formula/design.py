@@ -1,0 +1,219 @@
+"""The covariates of a formula: the matrix for the fitted rows, and the same columns for others."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import SimpleFormula
+from formulaic.materializers import PandasMaterializer
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import Factor, Term, Token
+from scipy import sparse
+
+from ebformula.errors import InputError
+from ebformula.formula.columns import Column, as_numbers
+from ebformula.formula.expression import Expression
+from ebformula.formula.factors import Levels, Numbers, classify
+from ebformula.formula.frame import Frame
+from ebformula.formula.functions import Categories
+from ebformula.formula.messages import listing, refuse
+from ebformula.formula.syntax import alias, restore, tokens
+from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
+from ebformula.numerics.columns import check_size
+
+_SPARSE_FROM = 50  # columns from one term's factors
+_PARSER = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
+NOT_FINITE = "Correct the data or the term (log(0) is a common cause), or set the value to NaN."
+
+Values = dict[str, Numbers | Levels]
+
+
+@dataclass(eq=False)
+class Design:
+    """The middle of a formula. `fit` fixes its knots, centres and levels; `apply` reuses them."""
+
+    terms: Any  # formulaic's formula, and after `fit` its model spec
+    expressions: dict[str, Expression]
+    offsets: list[str]
+    levels: dict[str, pd.Index] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)
+
+    @classmethod
+    def parse(
+        cls, text: str, frame: Frame, caller: Mapping[str, Any], taken: Collection[str]
+    ) -> "Design":
+        """Read the terms. A dot stands for the columns that are neither `taken` nor offsets."""
+        terms, expressions, offsets = [], {}, []
+        for term in _terms(text, frame, caller, taken):
+            variables = [
+                f.expr for f in term.factors if f.eval_method is not Factor.EvalMethod.LITERAL
+            ]
+            for expr in variables:
+                expressions[expr] = expressions.get(expr) or Expression.parse(expr, frame, caller)
+            if len(term.factors) == 1 and term.factors[0].expr.startswith("offset("):
+                offsets += variables
+                continue
+            # The values are computed here, and formulaic only looks them up and combines them.
+            looked_up = [
+                Factor(f.expr, eval_method="lookup") if f.expr in variables else f
+                for f in term.factors
+            ]
+            terms.append(Term(looked_up))
+        if len(re.findall(r"\boffset\(", text)) != len(offsets):
+            raise InputError(
+                "Add each offset as a term of its own: z ~ x + offset(b), or offset(-b)."
+            )
+        return cls(SimpleFormula(terms), expressions, offsets)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the data that are used."""
+        return list({name: 0 for each in self.expressions.values() for name in each.columns})
+
+    def fit(self, frame: Frame, rows: slice | Indices) -> tuple[Matrix, Array]:
+        """The matrix and the offset of the fitted rows."""
+        index, values = frame.index[rows], self._evaluate(frame, rows, fitting=True)
+        for expr, value in values.items():
+            label = self.expressions[expr].label
+            refuse(
+                value.invalid(),
+                index,
+                f"The covariate {label!r} is infinite or undefined",
+                NOT_FINITE,
+            )
+        self.levels = {k: x.data.categories for k, x in values.items() if isinstance(x, Levels)}
+        output = "sparse" if self._largest_factor(values, len(index)) > _SPARSE_FROM else "numpy"
+        matrix = self._combine(values, len(index), output=output, na_action="ignore")
+        self.terms = matrix.model_spec
+        self.names[:] = map(_column_name, self.terms.column_names)
+        return _unwrap(matrix), self._offset(values, len(index))
+
+    def apply(self, frame: Frame, rows: Indices) -> tuple[Matrix, Array]:
+        """The matrix and the offset of other rows, in which `faults` finds nothing."""
+        values = self._evaluate(frame, rows, fitting=False)
+        values |= {k: x.recode(self.levels[k]) for k, x in values.items() if isinstance(x, Levels)}
+        return _unwrap(self._combine(values, len(rows))), self._offset(values, len(rows))
+
+    def faults(self, frame: Frame, rows: Indices) -> list[tuple[Expression, Mask, str | None]]:
+        """For each term, the rows that it cannot be made for, and any levels that the fit never saw."""
+        faults: list[tuple[Expression, Mask, str | None]] = []
+        for expr, value in self._evaluate(frame, rows, fitting=False).items():
+            faults.append((self.expressions[expr], value.invalid(), None))
+            if isinstance(value, Levels):
+                unseen = value.recode(self.levels[expr]).invalid() & ~value.invalid()
+                faults.append(
+                    (self.expressions[expr], unseen, listing(pd.unique(value.data[unseen])))
+                )
+        return [fault for fault in faults if fault[1].any()]
+
+    def _evaluate(self, frame: Frame, rows: slice | Indices, fitting: bool) -> Values:
+        index, columns = frame.index[rows], {name: frame[name].take(rows) for name in self.columns}
+        values: Values = {}
+        for expr, expression in self.expressions.items():
+            value = expression.evaluate(columns)
+            if not fitting and isinstance(value, Column):
+                # A bare column keeps the role that it had in the fit, whatever its dtype now.
+                is_factor = expr in self.levels
+                value = (
+                    Categories(value) if is_factor else as_numbers(value, expression.label, index)
+                )
+            values[expr] = classify(value, expression.label, index, fitting)
+        return values
+
+    def _largest_factor(self, values: Values, n: int) -> int:
+        """The most columns that one term's factors give, after refusing a design that is too large."""
+        parts = [[values[f.expr] for f in term.factors if f.expr in values] for term in self.terms]
+        widths = [math.prod(part.width for part in term) for term in parts]
+        coded = [math.prod(x.width for x in term if isinstance(x, Levels)) for term in parts]
+        largest = max(coded, default=1)
+        if largest > 1 and sum(widths) >= n:
+            term = list(self.terms)[coded.index(largest)]
+            name = ":".join(restore(factor.expr) for factor in term.factors)
+            raise InputError(
+                f"{n:,} sampled units are too few for about {sum(widths):,} coefficients, "
+                f"{largest:,} of them from {name!r}. If that identifies the units, remove it: each "
+                "unit already has its own effect."
+            )
+        check_size(n, sum(widths), sum(widths) - largest * (largest > _SPARSE_FROM))
+        return largest
+
+    def _combine(self, values: Values, n: int, **settings: str) -> Any:
+        context = {expr: value.value for expr, value in values.items()}
+        try:
+            materializer = PandasMaterializer(pd.DataFrame(index=pd.RangeIndex(n)), context=context)
+            return materializer.get_model_matrix(self.terms, **settings)
+        except Exception as error:
+            raise InputError(f"Cannot build the covariates: {restore(str(error))}") from error
+
+    def _offset(self, values: Values, n: int) -> Array:
+        total = np.zeros(n)
+        for expr in self.offsets:
+            value = values[expr]
+            if not isinstance(value, Numbers) or value.width != 1:
+                raise InputError(f"{restore(expr)!r} must give one number for each row.")
+            total += value.columns[0]
+        return total
+
+
+def _terms(
+    text: str, frame: Frame, caller: Mapping[str, Any], taken: Collection[str]
+) -> list[Term]:
+    """formulaic's reading of the terms."""
+    try:
+        found = tokens(text)
+        for base, power in pairwise(found):
+            if power.token.startswith("**") and base.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
+                name = restore(base.token)
+                raise InputError(
+                    f"A power outside I() crosses terms, so it would leave {name} unchanged. Write I({name}**2)."
+                )
+        if any(token.token == "." for token in found):
+            text = _expand_dot(found, frame, caller, taken)
+        return list(SimpleFormula(_PARSER.get_terms(text).root))
+    except InputError:
+        raise
+    except Exception as error:
+        reason = restore(str(error).split("\n")[0])
+        raise InputError(
+            f"Cannot read the covariates {restore(text)!r}: {reason} Arithmetic goes inside I(), and a "
+            "name with spaces or punctuation in backticks: `my column`."
+        ) from error
+
+
+def _expand_dot(
+    found: list[Token], frame: Frame, caller: Mapping[str, Any], taken: Collection[str]
+) -> str:
+    """Write out the other columns, spelled as the formula spells those that it names."""
+    spelled = {
+        restore(token.token): token.token for token in found if token.kind is Token.Kind.NAME
+    }
+    offsets = [token.token for token in found if token.token.startswith("offset(")]
+    known = {name for text in offsets for name in Expression.parse(text, frame, caller).columns}
+    others = [
+        spelled.get(name, alias(name)) for name in frame.names if name not in {*taken, *known}
+    ]
+    if not others:
+        raise InputError(
+            "The dot stands for the other columns, and there are none. Write z ~ 1 | se."
+        )
+    words = [f"{{{t.token}}}" if t.kind is Token.Kind.PYTHON else t.token for t in found]
+    return " ".join(f"({' + '.join(others)})" if word == "." else word for word in words)
+
+
+def _column_name(name: str) -> str:
+    """Restore names: in backticks inside a function, and bare elsewhere."""
+    return ":".join(restore(part, "`" if "(" in part else "") for part in name.split(":"))
+
+
+def _unwrap(matrix: Any) -> Matrix:
+    values = matrix.__wrapped__
+    return (
+        sparse.csr_array(values, dtype=float)
+        if sparse.issparse(values)
+        else np.asarray(values, float)
+    )

@@ -1,0 +1,200 @@
+"""Reading arrays: z, a matrix X that is used as given, and standard errors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ebformula.errors import InputError
+from ebformula.formula.columns import as_numbers, normalise
+from ebformula.formula.frame import Frame, as_series, shared_index
+from ebformula.formula.messages import refuse
+from ebformula.formula.reader import Covariates, Reader, Source, has_response
+from ebformula.formula.response import Response
+from ebformula.layout import Layout
+from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
+
+
+class ArrayReader(Reader):
+    """`EBModel(z, X, se=se)`."""
+
+    def __init__(
+        self,
+        z: Any,
+        X: Any,
+        se: Any,
+        offset: Any,
+        scale: Any,
+        transform: str | None,
+        zero_se: str | None,
+    ) -> None:
+        self.response = Response(_name(z, "z"), _name(se, "se"), "se", transform, zero_se)
+        index = _index(z=z, X=X, se=se, offset=offset, scale=scale)
+        self.frame = Frame(X if isinstance(X, pd.DataFrame) else pd.DataFrame(index=index))
+        self._given = {"X": X is not None, "offset": offset is not None, "scale": scale is not None}
+        source, self.names, self.scale_names = _Matrices.of(X, offset, scale, index)
+        observed = self.response.observe(_vector(z, "z", index), _vector(se, "se", index), index)
+        self.layout = self.lay_out(observed, source, index)
+
+    def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
+        """New rows: a matrix like X, or a table with its columns and perhaps those of z and se."""
+        if _is_table(data):
+            arrays = self._from_table(Frame(data), arrays)
+        elif data is not None:
+            arrays["X"] = data
+        for name, given in self._given.items():
+            if given != (name in arrays) and (given or name != "X"):
+                verb = "needs" if given else "was fitted without"
+                raise InputError(f"This model {verb} {name}, so new units must match.")
+        if ("z" in arrays) != ("se" in arrays):
+            raise InputError(
+                "New units need both z and se to be shrunk, or neither to get the prior mean."
+            )
+        index = _index(**arrays)
+        source, *names = _Matrices.of(
+            arrays.get("X"), arrays.get("offset"), arrays.get("scale"), index
+        )
+        for label, new, old in zip(
+            ["X", "scale"], names, [self.names, self.scale_names], strict=True
+        ):
+            if len(new) != len(old):
+                raise InputError(f"{label} has {len(new)} columns, but the fit had {len(old)}.")
+        z, se = (_vector(arrays.get(name, np.nan), name, index) for name in ("z", "se"))
+        layout = self.lay_out_new(self.response.observe(z, se, index), source, index)
+        return Frame(pd.DataFrame(index=index)), layout
+
+    def _from_table(self, frame: Frame, arrays: dict[str, Any]) -> dict[str, Any]:
+        def column(name: str) -> pd.Series:
+            return frame.raw(name).set_axis(frame.index)
+
+        found = {name: column(name) if self._given["X"] else 1.0 for name in self.names}
+        arrays = {"X": pd.DataFrame(found, index=frame.index)} | arrays
+        z, se = self.response.z_name, self.response.se_name
+        if "z" not in arrays and has_response(
+            frame, (z,), () if "se" in arrays else (se,), set(self.names)
+        ):
+            arrays = arrays | {"z": column(z), "se": arrays["se"] if "se" in arrays else column(se)}
+        return arrays
+
+
+@dataclass(frozen=True, eq=False)
+class _Matrices(Source):
+    """Covariates that are already numbers."""
+
+    covariates: Covariates
+    holes: dict[str, Mask]
+
+    @classmethod
+    def of(
+        cls, X: Any, offset: Any, scale: Any, index: pd.Index
+    ) -> tuple["_Matrices", list[str], list[str]]:
+        """The matrices, with the names of X's columns and of scale's."""
+        matrix, names = (
+            (np.ones((len(index), 1)), ["Intercept"]) if X is None else _matrix(X, "X", index)
+        )
+        W, scale_names = (None, []) if scale is None else _matrix(scale, "scale", index)
+        known = np.zeros(len(index)) if offset is None else _vector(offset, "offset", index).copy()
+        holes = _holes(matrix, names, index) | _holes(known[:, None], ["offset"], index)
+        if W is not None:
+            W = sparse.csr_array(W).toarray()
+            holes |= _holes(W, [f"scale: {name}" for name in scale_names], index)
+        return cls(Covariates(matrix, known, W), holes), names, scale_names
+
+    def missing(self) -> dict[str, Mask]:
+        return self.holes
+
+    def fitted(self, rows: slice | Indices) -> Covariates:
+        return self.covariates if isinstance(rows, slice) else self.covariates.take(rows)
+
+    def others(self, rows: Indices, sampled: Mask) -> tuple[Covariates, Indices]:
+        return self.covariates.take(rows), rows
+
+
+def _holes(matrix: Matrix, names: list[str], index: pd.Index) -> dict[str, Mask]:
+    """Each column's missing rows. An infinite value is an error."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        suspects = np.flatnonzero(~np.isfinite(np.ones(len(index)) @ matrix))
+    holes = {}
+    for k in suspects:
+        column = sparse.csr_array(matrix[:, [k]]).toarray()[:, 0]
+        refuse(
+            np.isinf(column),
+            index,
+            f"The covariate {names[k]!r} is infinite",
+            "Correct it, or set it to NaN.",
+        )
+        holes[names[k]] = np.isnan(column)
+    return holes
+
+
+def _is_table(data: Any) -> bool:
+    return isinstance(data, Mapping) or hasattr(data, "columns")
+
+
+def _name(values: Any, default: str) -> str:
+    name = getattr(values, "name", None)
+    return name if isinstance(name, str) and name else default
+
+
+def _index(**arguments: Any) -> pd.Index:
+    """The index that pandas arguments share, or positions."""
+    index = shared_index(arguments.items())
+    if index is not None:
+        return index
+    for values in arguments.values():
+        if shape := getattr(values, "shape", ()):
+            return pd.RangeIndex(shape[0])
+        if hasattr(values, "__len__") and not isinstance(values, str | Mapping):
+            return pd.RangeIndex(len(values))
+    raise InputError(
+        "z or X must have a value for each unit. For a formula, use ebf.eb(formula, data)."
+    )
+
+
+def _vector(values: Any, name: str, index: pd.Index) -> Array:
+    if isinstance(values, int | float | np.number):
+        return np.full(len(index), float(values))
+    if type(values) is not np.ndarray or values.dtype != float or values.ndim != 1:
+        series = as_series(values, name)
+        values = as_numbers(normalise(series), name, index) if len(series) == len(index) else series
+    if len(values) != len(index):
+        raise InputError(f"{name} has {len(values):,} values for {len(index):,} units.")
+    return values
+
+
+def _matrix(values: Any, name: str, index: pd.Index) -> tuple[Matrix, list[str]]:
+    """A copy as floats, and its columns' names."""
+    names = None
+    if sparse.issparse(values):
+        matrix = sparse.csr_array(values, dtype=float, copy=True)
+    elif _is_table(values) or isinstance(values, pd.Series):
+        frame = Frame(
+            values.to_frame(_name(values, "x1")) if isinstance(values, pd.Series) else values
+        )
+        advice = f"{name} is used as given; a formula, ebf.eb(), codes factors for you."
+        names, matrix = frame.names, np.empty((len(frame), len(frame.names)), order="F")
+        for k, column in enumerate(names):
+            matrix[:, k] = as_numbers(frame[column], column, frame.index, advice)
+    else:
+        try:
+            matrix = np.ma.filled(np.ma.array(values, dtype=float, copy=True), np.nan).view(
+                np.ndarray
+            )
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must be a matrix of numbers: {error}.") from error
+        matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    if matrix.ndim != 2 or matrix.shape[0] != len(index):
+        raise InputError(
+            f"{name} must have a row for each of {len(index):,} units; got shape {matrix.shape}."
+        )
+    return matrix, names or _default_names(matrix)
+
+
+def _default_names(matrix: Matrix) -> list[str]:
+    """statsmodels' names: const for a leading column of ones, then x1, x2 and so on."""
+    first = matrix[:, :1]
+    constant = bool(first.size) and first.min() == first.max() == 1
+    return ["const"] * int(constant) + [f"x{k + 1}" for k in range(matrix.shape[1] - constant)]

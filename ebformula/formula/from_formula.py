@@ -1,0 +1,143 @@
+"""Reading a formula and a frame."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ebformula.errors import InputError, warn
+from ebformula.formula.design import NOT_FINITE, Design
+from ebformula.formula.expression import Expression
+from ebformula.formula.frame import Frame
+from ebformula.formula.functions import held_rows
+from ebformula.formula.messages import refuse, rows_of
+from ebformula.formula.reader import Covariates, Reader, Source, has_response
+from ebformula.formula.response import Response, read_numbers, split_size
+from ebformula.formula.syntax import Outline
+from ebformula.layout import Layout, Observations
+from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
+
+_SCALE_FORM = 'scale takes covariates alone, as in scale="~ w" or scale="~ log(se)".'
+
+
+class FormulaReader(Reader):
+    """`response ~ covariates | standard error`."""
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        caller: Mapping[str, Any],
+        scale: str | None,
+        transform: str | None,
+        zero_se: str | None,
+    ) -> None:
+        outline = Outline.of(formula)
+        self.formula, self.frame = formula, Frame(data)
+        kind, error = split_size(outline.error or "")
+        self.z = Expression.parse(outline.response or "", self.frame, caller)
+        self.error = Expression.parse(error, self.frame, caller)
+        self.response = Response(self.z.label, self.error.label, kind, transform, zero_se)
+        texts = [outline.covariates]
+        if scale is not None:
+            texts.append(Outline.of(scale, _SCALE_FORM, ("~", "")).covariates)
+        taken = {*self.z.columns, *self.error.columns}
+        self.designs = [Design.parse(text, self.frame, caller, taken) for text in texts]
+        self._check_roles()
+        self.names, self.scale_names = self.designs[0].names, self.designs[1].names if scale else []
+        source = _Table(self, self.frame, strict=False)
+        self.layout = self.lay_out(self._observe(self.frame), source, self.frame.index)
+
+    def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
+        """New rows: sampled if the frame has the response's columns, and otherwise not."""
+        if arrays:
+            raise InputError(
+                f"This model has a formula: pass {', '.join(arrays)} as columns of data."
+            )
+        frame = Frame(data)
+        covariates = {name for design in self.designs for name in design.columns}
+        if has_response(frame, self.z.columns, self.error.columns, covariates):
+            observed = self._observe(frame)
+        else:
+            observed = self.response.observe(*np.full((2, len(frame)), np.nan), frame.index)
+        return frame, self.lay_out_new(observed, _Table(self, frame, strict=True), frame.index)
+
+    def _observe(self, frame: Frame) -> Observations:
+        z, error = read_numbers(self.z, frame), read_numbers(self.error, frame, is_error=True)
+        return self.response.observe(z, error, frame.index)
+
+    def _check_roles(self) -> None:
+        used = {name for design in self.designs for name in design.columns}
+        own = set(self.z.columns) - set(self.error.columns) or set(self.z.columns)
+        if not own:
+            raise InputError(f"The response {self.z.label!r} must use a column of the data.")
+        if own <= used:
+            raise InputError(
+                f"The response {self.z.label!r} is also among the covariates, where its noise would "
+                "pass for signal. Remove it from the right of the ~."
+            )
+        if len(self.designs) > 1 and (self.designs[1].offsets or not len(self.designs[1].terms)):
+            raise InputError(f"scale needs a term, and takes no offset. {_SCALE_FORM}")
+
+
+@dataclass(frozen=True, eq=False)
+class _Table(Source):
+    """A frame seen through a reader's designs. A `strict` one refuses levels that are new."""
+
+    reader: FormulaReader
+    frame: Frame
+    strict: bool
+
+    def missing(self) -> dict[str, Mask]:
+        designs = self.reader.designs
+        return {name: self.frame[name].missing() for design in designs for name in design.columns}
+
+    def fitted(self, rows: slice | Indices) -> Covariates:
+        return _covariates([design.fit(self.frame, rows) for design in self.reader.designs])
+
+    def others(self, rows: Indices, sampled: Mask) -> tuple[Covariates | None, Indices]:
+        rows = rows[~self._unusable(rows, sampled)]
+        if not len(rows):
+            return None, rows
+        held: list[Mask] = []
+        token = held_rows.set(held)
+        try:
+            matrices = [design.apply(self.frame, rows) for design in self.reader.designs]
+        finally:
+            held_rows.reset(token)
+        if np.any(held):
+            warn(
+                f"A covariate in {rows_of(self.frame.index[rows], np.any(held, axis=0))} is outside the "
+                "range that its spline was fitted on, and is held at the boundary."
+            )
+        return _covariates(matrices), rows
+
+    def _unusable(self, rows: Indices, sampled: Mask) -> Mask:
+        index, unusable, reasons = self.frame.index[rows], np.zeros(len(rows), dtype=bool), []
+        for design in self.reader.designs:
+            for term, bad, unseen in design.faults(self.frame, rows):
+                if unseen:
+                    problem = f"{term.label!r} has a level that no fitted row has ({unseen})"
+                    refuse(
+                        bad & self.strict,
+                        index,
+                        problem,
+                        "Merge it with another, or drop those rows.",
+                    )
+                else:
+                    # A term in the standard error, such as log(n), has no value without a sample.
+                    excused = ~sampled & bool({*term.columns} & {*self.reader.error.columns})
+                    problem = f"The covariate {term.label!r} is infinite or undefined"
+                    refuse(bad & ~excused, index, problem, NOT_FINITE)
+                reasons.append(f"{problem} in {rows_of(index, bad)}.")
+                unusable |= bad
+        if reasons:
+            warn(f'{" ".join(reasons)} Those rows have status "no covariates", and no estimate.')
+        return unusable
+
+
+def _covariates(matrices: list[tuple[Matrix, Array]]) -> Covariates:
+    (X, offset), *scale = matrices
+    W = scale[0][0] if scale else None
+    return Covariates(X, offset, W if W is None or isinstance(W, np.ndarray) else W.toarray())

@@ -1,0 +1,189 @@
+"""The entry point: a model of noisy estimates, ready to be fitted by any method."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from ebformula.errors import InputError, warn
+from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.names import METHODS, resolve
+from ebformula.formula.expression import caller_names
+from ebformula.formula.from_arrays import ArrayReader
+from ebformula.formula.from_formula import FormulaReader
+from ebformula.formula.reader import Reader
+from ebformula.inference.analysis import Analysis
+from ebformula.inference.estimates import Estimates
+from ebformula.inference.replicates import Plan, default_reps
+from ebformula.inference.risk import compare
+from ebformula.numerics.arrays import Indices
+from ebformula.protocol import Estimator, Fit
+from ebformula.results.plotting import distinct_names
+from ebformula.results.results import Results
+
+Method = str | Estimator
+
+
+class EBModel:
+    """z_i ~ N(θ_i, se_i²), where covariates say something about θ_i.
+
+    Parameters
+    ----------
+    z : array_like
+        The direct estimates. A missing one marks a unit that was not sampled.
+    X : array_like, DataFrame or sparse array, optional
+        Covariates of the prior mean, used as given: include a constant if you want one. By default,
+        an intercept alone.
+    se : array_like or float
+        The standard errors of `z`, not their variances.
+    offset : array_like, optional
+        A known part of the prior mean.
+    scale : array_like, optional
+        Covariates of the prior's spread, used as given.
+    transform, zero_se
+        As in `from_formula`.
+
+    Examples
+    --------
+    >>> model = EBModel([-3.0, -1.0, 1.0, 3.0, 0.0], se=1.0)
+    >>> model.fit().fittedvalues.round(6).tolist()[:4]
+    [-2.4, -0.8, 0.8, 2.4]
+    """
+
+    _reader: Reader
+
+    def __init__(
+        self,
+        z: Any,
+        X: Any = None,
+        *,
+        se: Any,
+        offset: Any = None,
+        scale: Any = None,
+        transform: str | None = None,
+        zero_se: str | None = None,
+    ) -> None:
+        self._reader = ArrayReader(z, X, se, offset, scale, transform, zero_se)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        scale: str | None = None,
+        transform: str | None = None,
+        zero_se: str | None = None,
+    ) -> "EBModel":
+        """A model from ``response ~ covariates | standard error``. ``ebf.eb`` is short for this.
+
+        A formula runs Python, so never build one from text that you do not trust.
+
+        Parameters
+        ----------
+        formula : str
+            The middle is formulaic's language; the two ends are plain arithmetic. For proportions,
+            end with ``| trials(n)`` or ``| neff(n)``.
+        data : DataFrame, Table or dict
+            From pandas, polars or pyarrow. Every row is kept, and none is changed.
+        scale : str, optional
+            Covariates of the prior's spread, such as ``"~ log(se)"``.
+        transform : {"log", "logit"}, optional
+            Fit on this scale. z and se are given, and estimates reported, on the original one.
+        zero_se : {"exact", "missing"}, optional
+            What a standard error of zero means. By default it is an error.
+
+        Examples
+        --------
+        >>> import ebformula as ebf
+        >>> model = ebf.eb("above ~ bs(low_income) | trials(surveyed)", ebf.datasets.load_schools())
+        >>> model.fit().nobs
+        303
+        """
+        model = cls.__new__(cls)
+        model._reader = FormulaReader(formula, data, caller_names(), scale, transform, zero_se)
+        return model
+
+    def __repr__(self) -> str:
+        return (
+            f"<EBModel {self.formula or self.endog_names!r} of {len(self._reader.frame):,} units>"
+        )
+
+    @property
+    def formula(self) -> str | None:
+        """The formula, if there is one."""
+        return self._reader.formula
+
+    @property
+    def endog_names(self) -> str:
+        """The name of the response."""
+        return self._reader.response.z_name
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The names of the covariates' columns."""
+        return list(self._reader.names)
+
+    def fit(self, method: Method = "reml") -> Results:
+        """Fit by a method's name, such as ``"sure2"`` or ``"auto"``, or by an estimator object."""
+        analysis = Analysis(self._fit(resolve(method)), fallback=FayHerriot())
+        return Results(self, self._reader, Estimates(analysis, self._reader.layout))
+
+    def compare(
+        self,
+        methods: Sequence[Method] | Mapping[str, Method] = ("reml", "sure1", "sure2", "monm"),
+        reps: int | None = None,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Estimate several methods' risks from the same draws, as `Results.risk` does.
+
+        Parameters
+        ----------
+        methods : list or dict
+            Names or estimators. A dict's keys label the rows.
+
+        Returns
+        -------
+        DataFrame
+            A row for each method and for ``direct``, best first: ``risk``, its ``se``, the risk
+            ``relative`` to the direct estimates', the ``difference`` from the best and its paired
+            ``difference_se``, the mean ``gamma``, the median ``prior_variance``, and the count of
+            ``failed`` refits.
+        """
+        plan = Plan(
+            default_reps(self._reader.sample.n) if reps is None else reps, seed, n_jobs, progress
+        )
+        if not isinstance(methods, Mapping):
+            listed = [methods] if isinstance(methods, Method) else methods
+            estimators = [resolve(method) for method in listed if method != "direct"]
+            methods = dict(
+                zip(distinct_names([each.name for each in estimators]), estimators, strict=True)
+            )
+        if not methods or "direct" in methods:
+            raise InputError(
+                'compare needs a method; the label "direct" is kept for the unshrunk z.'
+            )
+        rows = compare({label: self._fit(resolve(each)) for label, each in methods.items()}, plan)
+        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+        if table["risk"].min() < 0:
+            warn(
+                "Noise has taken an estimated risk below zero. The differences are still informative."
+            )
+        return table
+
+    def _fit(self, estimator: Estimator) -> Fit:
+        sample = self._reader.sample
+        if sample.units.W is not None and not estimator.uses_scale:
+            able = ", ".join(name for name, make in METHODS.items() if make().uses_scale)
+            raise InputError(f"{estimator.name} cannot use scale=. Drop it, or use one of {able}.")
+        fit = estimator.bind(self._labels).fit(sample)
+        if not fit.converged:
+            warn(f"{estimator.name} did not converge. Simplify the formula, or use another method.")
+        return fit
+
+    def _labels(self, values: Any, argument: str) -> Indices:
+        return self._reader.frame.labels(values, argument, self._reader.layout.blocks[0].positions)[
+            0
+        ]

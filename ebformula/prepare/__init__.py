@@ -1,0 +1,1 @@
+"""Making the estimates and standard errors that a model takes."""

@@ -1,0 +1,101 @@
+"""The record that `Results.diagnostics` returns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ebformula.formula.messages import listing
+from ebformula.inference import checks
+from ebformula.inference.estimates import Estimates
+from ebformula.inference.intervals import normal_quantile
+from ebformula.inference.precision import ChiSquareTest
+from ebformula.report.tables import Table, number, p_value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnostics:
+    """Checks of a fit. Printing it gives a table.
+
+    Attributes
+    ----------
+    residuals : Series
+        (z − m)/√(A + σ² − Var m) under the normal model; NaN for rows that were not fitted.
+    skewness, kurtosis, normality_pvalue : float
+        Of those residuals: 0 and 3 if they are normal. The test is Shapiro-Wilk up to 5,000 units,
+        and Jarque-Bera above.
+    outliers : Series
+        The residuals that are significant at 5% after Bonferroni's correction.
+    brown : ChiSquareTest
+        Brown's goodness of fit. A small p-value says that the estimates stray from the direct ones.
+    precision_test : ChiSquareTest or None
+        Whether precision predicts the effect.
+    cv : DataFrame
+        Each row's coefficient of variation, ``direct`` and ``estimate``.
+    cv_threshold : float
+        The largest that can be published.
+    """
+
+    residuals: pd.Series
+    skewness: float
+    kurtosis: float
+    normality_pvalue: float
+    outliers: pd.Series
+    brown: ChiSquareTest
+    precision_test: ChiSquareTest | None
+    cv: pd.DataFrame
+    cv_threshold: float
+
+    @classmethod
+    def of(cls, estimates: Estimates, index: pd.Index, cv_threshold: float) -> "Diagnostics":
+        """Run the checks."""
+        part, observed = estimates.analysis.fitted, estimates.layout.observations
+        fitted = checks.standardised_residuals(part)
+        residuals = pd.Series(np.nan, index=index, name="residual")
+        residuals.iloc[estimates.layout.blocks[0].positions] = fitted
+        outlying = np.abs(residuals.to_numpy()) > normal_quantile(0.05 / len(fitted))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            cv = {
+                "direct": np.sqrt(estimates.unshrunk[1]) / np.abs(observed.direct),
+                "estimate": np.sqrt(estimates.mse) / np.abs(estimates.estimate),
+            }
+        return cls(
+            residuals,
+            *checks.normality(fitted),
+            residuals[outlying],
+            checks.brown_test(part),
+            estimates.analysis.precision_test,
+            pd.DataFrame(cv).set_axis(index),
+            cv_threshold,
+        )
+
+    @property
+    def publishable(self) -> pd.Series:
+        """How many rows have a coefficient of variation under the threshold, before and after."""
+        return (self.cv < self.cv_threshold).sum()
+
+    def __repr__(self) -> str:
+        from ebformula.report.summary import SafeSummary
+
+        before, after = self.publishable
+        medians = [
+            number(np.median(x)) if len(x := self.cv[k].dropna()) else "n/a" for k in self.cv
+        ]
+        facts = {
+            "Residual skewness, kurtosis": f"{number(self.skewness)}, {number(self.kurtosis)}",
+            "Normality p-value": p_value(self.normality_pvalue),
+            "Outlying units": listing(self.outliers.index) or "none",
+            "Brown's goodness of fit": describe_test(self.brown),
+            "Precision predicts the effect": describe_test(self.precision_test),
+            "Median CV, direct and shrunken": ", ".join(medians),
+            f"Units with CV under {self.cv_threshold:g}": f"{before} direct, {after} shrunken, of {len(self.cv)}",
+        }
+        return SafeSummary([Table.of_facts("Diagnostics", facts)], []).as_text()
+
+
+def describe_test(test: ChiSquareTest | None) -> str | None:
+    """The statistic and its p-value."""
+    if test is None:
+        return None
+    p = p_value(test.pvalue)
+    return f"χ²({test.df}) = {number(test.statistic)}, p {p.replace('<', '< ') if '<' in p else '= ' + p}"

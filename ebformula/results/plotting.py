@@ -1,0 +1,87 @@
+"""The `plot_*` methods: each gathers its arrays and hands them to `report.plots`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ebformula.formula.reader import Reader
+from ebformula.inference import checks
+from ebformula.protocol import Fit
+from ebformula.report import plots
+from ebformula.results.prediction import Prediction
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class PlotMembers(Prediction):
+    """Each draws on `ax`, or on a new figure, and returns the figure."""
+
+    _fit: Fit
+    _reader: Reader
+
+    def plot_gamma(self, *others: "PlotMembers", ax: "Axes | None" = None) -> "Figure":
+        """γ against σ², with the curves of any other fits overlaid."""
+        units = self._fit.sample.variance
+        low, high = units.min(), units.max()
+        variance = np.geomspace(*((low, high) if high > 1.01 * low else (low / 4, high * 4)), 400)
+        fits = [each._fit for each in (self, *others)]
+        labels = distinct_names([fit.estimator.name for fit in fits])
+        curves = {label: fit.gamma_curve(variance) for label, fit in zip(labels, fits, strict=True)}
+        return plots.gamma_curves(curves, variance, units, ax)
+
+    def plot_shrinkage(self, ax: "Axes | None" = None) -> "Figure":
+        """A line from each direct estimate to its shrunken one."""
+        estimates = self._estimates
+        columns = {
+            "direct": estimates.unshrunk[0],
+            "estimate": estimates.estimate,
+            "gamma": estimates.gamma,
+        }
+        return plots.shrinkage(self._frame(columns).dropna(), self._reader.response.z_name, ax)
+
+    def plot_caterpillar(
+        self, alpha: float = 0.05, interval: str = "robust", ax: "Axes | None" = None
+    ) -> "Figure":
+        """The estimates in order, with the intervals of `summary_frame`."""
+        frame = self.summary_frame(alpha, interval).dropna(subset="estimate")
+        return plots.caterpillar(frame, self._reader.response.z_name, 1 - alpha, ax)
+
+    def plot_risk(self, ax: "Axes | None" = None) -> "Figure":
+        """SURE as a function of A, about this fit's prior mean."""
+        posterior = self._estimates.analysis.fitted.posterior
+        own = posterior.prior_variance
+        fitted = float(own[0, 0]) if own is not None and own.size == 1 else None
+        direct = float(self._fit.sample.variance.mean())
+        return plots.risk_curve(*checks.sure_curve(posterior), direct, fitted, ax)
+
+    def plot_residuals(self, ax: Any = None) -> "Figure":
+        """Standardised residuals: a quantile plot and, given no axes or two, a plot against σ."""
+        residuals = checks.standardised_residuals(self._estimates.analysis.fitted)
+        return plots.residuals(residuals, np.sqrt(self._fit.sample.variance), ax)
+
+    def plot_prior(self, ax: "Axes | None" = None) -> "Figure":
+        """The fitted law of the effects over the direct estimates, on the scale that was fitted.
+
+        For a method that fits no prior, the law is the one that its MSE is bootstrapped from.
+        """
+        layout, analysis = self._estimates.layout, self._estimates.analysis
+        transform, block = layout.observations.transform, layout.blocks[0]
+        direct = layout.observations.z[block.positions]
+        edges, mass = checks.prior_histogram(analysis.fitted, block.offset, direct)
+        label = self._reader.response.z_name + (f" ({transform.name} scale)" if transform else "")
+        source = (
+            ""
+            if analysis.reference is analysis.fit
+            else f" (from {analysis.reference.estimator.name})"
+        )
+        return plots.prior(edges, mass, direct, label, source, ax)
+
+
+def distinct_names(names: list[str]) -> list[str]:
+    """Number the names that repeat."""
+    return [
+        f"{name} ({k + 1})" if (k := names[:i].count(name)) else name
+        for i, name in enumerate(names)
+    ]

@@ -1,0 +1,132 @@
+"""Estimates for a table of units, labelled by its index."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebformula.errors import warn
+from ebformula.inference import decisions
+from ebformula.inference.estimates import Estimates
+from ebformula.layout import Status
+from ebformula.numerics.arrays import Array
+
+_STATUS_LABELS = np.array([status.label for status in Status], dtype=object)
+
+
+class Prediction:
+    """One estimate for each row, in the rows' order. `Results` is this for the model's own rows.
+
+    Examples
+    --------
+    >>> import ebformula as ebf
+    >>> results = ebf.eb("z ~ 1 | se", ebf.datasets.simulate_xkb(1, n=100)).fit()
+    >>> new = {"z": [2.0, None], "se": [0.5, None]}
+    >>> results.get_prediction(new).summary_frame()["status"].tolist()
+    ['shrunk', 'not sampled']
+    """
+
+    def __init__(self, estimates: Estimates, index: pd.Index) -> None:
+        self._estimates, self._index = estimates, index
+
+    def _series(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(values, index=self._index, name=name, copy=True)
+
+    def _frame(self, columns: dict[str, Any]) -> pd.DataFrame:
+        return pd.DataFrame(columns).set_axis(self._index)
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The shrunken estimates."""
+        return self._series(self._estimates.estimate, "estimate")
+
+    @property
+    def prior_mean(self) -> pd.Series:
+        """m(x), with any offset: what each unit is shrunk towards."""
+        return self._series(self._estimates.prior_mean, "prior_mean")
+
+    @property
+    def gamma(self) -> pd.Series:
+        """γ, the weight on the unit's own z: 0 if it was not sampled, 1 if it was not shrunk."""
+        return self._series(self._estimates.gamma, "gamma")
+
+    @property
+    def mse(self) -> pd.Series:
+        """Each unit's mean squared error under the fitted prior, the cost of fitting included."""
+        return self._series(self._estimates.mse, "mse")
+
+    @property
+    def status(self) -> pd.Series:
+        """``shrunk``, ``not sampled``, ``exact`` or ``no covariates``."""
+        labels = pd.Series(_STATUS_LABELS).array.take(self._estimates.layout.status)
+        return self._series(labels, "status")
+
+    def summary_frame(self, alpha: float = 0.05, interval: str = "robust") -> pd.DataFrame:
+        """The table to keep: one row for each input row.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the intervals' coverage.
+        interval : {"robust", "normal", "credible"}
+            ``"robust"`` covers that share of the units on average, whatever the law of their
+            effects. ``"normal"`` is estimate ± z·√MSE, and ``"credible"`` gives quantiles of the
+            posterior; both rely on the fitted prior.
+
+        Returns
+        -------
+        DataFrame
+            ``direct, se, prior_mean, gamma, estimate, mse, ci_lower, ci_upper, status``.
+        """
+        estimates, observed = self._estimates, self._estimates.layout.observations
+        low, high = estimates.interval(alpha, interval)
+        return self._frame(
+            {
+                "direct": observed.direct,
+                "se": observed.se,
+                "prior_mean": estimates.prior_mean,
+                "gamma": estimates.gamma,
+                "estimate": estimates.estimate,
+                "mse": estimates.mse,
+                "ci_lower": low,
+                "ci_upper": high,
+                "status": self.status.array,
+            }
+        )
+
+    def prob_above(self, c: float) -> pd.Series:
+        """The posterior probability that each unit's true value exceeds `c`."""
+        chances = decisions.prob_above(self._estimates, c)
+        self._warn_if_working()
+        return self._series(chances, "prob_above")
+
+    def ranks(self, alpha: float = 0.05, seed: int = 0) -> pd.DataFrame:
+        """Each unit's expected ``rank``, with ``ci_lower`` and ``ci_upper``. The largest is 1."""
+        table: Array = decisions.ranks(self._estimates, alpha, seed)
+        self._warn_if_working()
+        return self._frame(dict(zip(["rank", "ci_lower", "ci_upper"], table, strict=True)))
+
+    def discoveries(self, fdr: float = 0.1, threshold: float = 0.0) -> pd.DataFrame:
+        """The units that can be declared above or below `threshold`, at a false sign rate `fdr`.
+
+        An effect equal to the threshold counts as a false sign, and so does prior mass that the
+        data cannot tell from the threshold.
+
+        Returns
+        -------
+        DataFrame
+            The declared units alone, in the input's order: ``estimate``, ``sign`` (1 or −1) and
+            ``lfsr``, the chance that the sign is wrong.
+        """
+        sign, wrong, declared = decisions.discoveries(self._estimates, fdr, threshold)
+        self._warn_if_working()
+        table = self._frame({"estimate": self._estimates.estimate, "sign": sign, "lfsr": wrong})
+        return table[declared].astype({"sign": int})
+
+    def _warn_if_working(self) -> None:
+        analysis = self._estimates.analysis
+        if not analysis.has_prior:
+            warn(
+                f"{analysis.fit.estimator.name} fits no prior, so this rests on a working posterior: "
+                'normal, about its estimate, with its MSE. "reml", "hb" and "npmle" have true ones.'
+            )
