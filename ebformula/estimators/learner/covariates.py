@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .arrays import TINY, Array, Indices
+from .arrays import Array, Indices
 
 _TAIL = 0.05
-_FENCE = 4.0  # Widths of the central 90% beyond which a value is an outlier.
+_GAP = 4.0  # A value this many times further out than its neighbour is an outlier.
 _EXTRAPOLATION = 0.5  # Widths of the training range over which lines are continued.
 _EVEN_ENOUGH = 0.93  # A normal sample's correlation with its ranks is 0.98, an exponential's 0.87.
 _WARP_WIDTHS = np.array([0.003, 0.01, 0.03, 0.1, 0.3])
@@ -106,8 +106,9 @@ def _shape(values: Array) -> tuple[float, float, float, float]:
     """Find a column's range and warp from its sorted distinct values."""
     tail = int(np.ceil(_TAIL * len(values))) if len(values) > 5 else 0
     lower, upper = values[tail], values[-1 - tail]
-    reach = _FENCE * (upper - lower)
-    inside = values[(values >= lower - reach) & (values <= upper + reach)]
+    below = _tail_length(upper - values[tail::-1])
+    above = _tail_length(values[-1 - tail :] - lower)
+    inside = values[tail - below : len(values) - tail + above]
     low, high = inside[0], inside[-1]
     if len(inside) < 10 or _evenness(inside) > _EVEN_ENOUGH:
         return low, high, low, _NO_WARP * (high - low)
@@ -117,8 +118,13 @@ def _shape(values: Array) -> tuple[float, float, float, float]:
     return low, high, origins[best], widths[best]
 
 
+def _tail_length(distances: Array) -> int:
+    """Count the steps out along a tail before one that multiplies the distance from the bulk."""
+    return int(np.argmax(np.r_[distances[1:] > _GAP * distances[:-1], True]))
+
+
 def _evenness(ordered: Array) -> Array:
     """Correlate sorted values with their ranks, along the last axis."""
     ranks = np.linspace(-1, 1, ordered.shape[-1])
     spread = ordered.std(axis=-1) * np.sqrt(len(ranks) * (ranks @ ranks))
-    return np.asarray(ordered @ ranks / np.maximum(spread, TINY))
+    return np.asarray(ordered @ ranks / spread)

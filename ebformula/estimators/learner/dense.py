@@ -5,15 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arrays import Array, Indices, chunks
+from .boosting import fit_remainder
 from .covariates import Encoder, fit_encoder
 from .linear import Model
+from .members import fit_stack
 from .sample import Sample, excess_variance, precision_weights
-from .stack import fit_stack
+from .stack import Stack
 from .units import Units, canonical_shuffle, oriented_units_of, varies
 
 _LEAST_ROWS = 5
-_SEARCH_ROWS = 20_000
+_SEARCH_ROWS = 2_000, 20_000
 _SEARCH_CELLS = 4_000_000
+_OVERSHOOT = 0.5  # How far predictions may leave the range of y, in widths of that range.
 
 
 @dataclass(frozen=True)
@@ -35,31 +38,43 @@ class DenseFit:
     units: Units
     encoder: Encoder
     model: Model
+    bounds: tuple[float, float]
 
     def predict(self, X: Array) -> Array:
         """Predict the standardised response."""
         blocks = (self.units.remove(X[rows, self.columns]) for rows in chunks(len(X)))
-        return np.concatenate([self.model.predict(self.encoder.encode(block)) for block in blocks])
+        values = [self.model.predict(self.encoder.encode(block)) for block in blocks]
+        return np.clip(np.concatenate(values), *self.bounds)
 
 
 def fit_dense(X: Array, y: Array, variance: Array, seed: int | None) -> DenseFit | Constant:
-    """Fit to a standardised response.
-
-    The models' structure is chosen on a bounded number of rows, and their coefficients on all.
-    """
-    columns = varies(X)
+    """Fit to a standardised response."""
+    rng, columns = np.random.default_rng(seed), varies(X)
     if len(y) < _LEAST_ROWS or len(columns) == 0:
         weights = precision_weights(excess_variance(y - y.mean(), variance), variance)
         return Constant(float(np.average(y, weights=weights)))
     units = oriented_units_of(X[:, columns], y)
     X = units.remove(X[:, columns])
-    order = canonical_shuffle(X, y, variance, np.random.default_rng(seed))
+    order = canonical_shuffle(X, y, variance, rng)
     X = X[order]
     encoder = fit_encoder(X)
     sample = Sample(encoder.encode(X), y[order], variance[order], np.ones(len(y)))
-    limit = int(np.clip(_SEARCH_CELLS // len(columns), 2000, _SEARCH_ROWS))
+    margin = _OVERSHOOT * np.ptp(y)
+    bounds = y.min() - margin, y.max() + margin
+    return DenseFit(columns, units, encoder, _fit_model(sample, encoder), bounds)
+
+
+def _fit_model(sample: Sample, encoder: Encoder) -> Model:
+    """Choose the structure on a bounded number of rows, and fit its coefficients on all.
+
+    Structure that only the full sample can reveal is left to boosted trees.
+    """
+    limit = int(np.clip(_SEARCH_CELLS // len(encoder.levels), *_SEARCH_ROWS))
     stack = fit_stack(sample.take(slice(limit)), encoder)
-    model = stack.model
-    if sample.n > limit:
-        model = model.refit(sample.reweighted(sample.y[:limit] - stack.held_out))
-    return DenseFit(columns, units, encoder, model)
+    if sample.n <= limit:
+        return stack.model
+    sample = sample.reweighted(sample.y[:limit] - stack.held_out)
+    model = stack.model.refit(sample)
+    fitted = np.concatenate([model.predict(sample.x.take(rows)) for rows in chunks(sample.n)])
+    remainder = fit_remainder(sample, fitted)
+    return model if remainder is None else Stack((model, remainder), np.ones(2))

@@ -11,9 +11,10 @@ from .sample import Sample
 from .terms import ROUGH, curves
 
 _SEARCH_LENGTH = 0.15
-_LENGTHS = (0.35, 0.15, ROUGH)
+_LENGTHS = (0.35, 0.15, 0.04, ROUGH)
 _STEPS = 8
 _PENALTY = 0.3
+_INDEX_COST = 2.0  # Minus the log prior probability of an index, before its direction.
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,7 @@ class IndexProposer:
             if progress > 0:
                 occam = 0.5 * np.linalg.slogdet(np.eye(p) + information / p)[1]
                 tuned = float((covariance * information).sum())
-                best = _Direction(vector, squares, 2 + occam + tuned / 2, tuned + 1)
+                best = _Direction(vector, squares, _INDEX_COST + occam + tuned / 2, tuned + 1)
             if progress < 1:
                 break
             # The curve absorbs any change of length, so the step is kept off the vector itself.
@@ -111,7 +112,7 @@ class IndexProposer:
         return best
 
     def _linearise(self, vector: Array, target: Array) -> tuple[Array, Array]:
-        """Fit a curve along a direction; return its residuals, and their slopes in the direction."""
+        """Fit a curve along a direction; return its residuals and its Jacobian."""
         index = vector @ self._x
         span = np.ptp(index) + 1e-9
         u = (index - index.min()) / span

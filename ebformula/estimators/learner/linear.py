@@ -10,6 +10,9 @@ from .covariates import Covariates
 from .sample import Sample
 from .terms import Term
 
+# The optimism of one tuned parameter. A smooth fit would cost 1; simulations favour more, because
+# these parameters are the best of several local optima.
+TUNING_CHARGE = 2.5
 _SIGNAL_TO_NOISE = np.logspace(-3.5, 6, 39)
 
 
@@ -86,8 +89,11 @@ def fit_mean(sample: Sample) -> Member:
     return Member(model, leave_one_out(sample, sample.target, np.zeros(sample.n)), 0.0)
 
 
-def fit_ridge(sample: Sample, term: Term, optimism: float = 0.5) -> Member:
-    """Fit one term, with the prior variance that maximises the marginal likelihood."""
+def fit_ridge(sample: Sample, term: Term, tuned: float = 0.5) -> Member:
+    """Fit one term, with the prior variance that maximises the marginal likelihood.
+
+    `tuned` counts the parameters chosen from the data, that variance included.
+    """
     raw = term.basis(sample.x)
     basis, y = sample.whiten(raw), sample.target
     values, scores = _principal_components(basis)
@@ -101,7 +107,7 @@ def fit_ridge(sample: Sample, term: Term, optimism: float = 0.5) -> Member:
     coefficients = prior * (basis @ residuals)
     intercept = float(sample.mean(sample.y - coefficients @ raw))
     model = LinearModel((term,), np.full(len(basis), prior), coefficients, intercept)
-    return Member(model, leave_one_out(sample, residuals, gain @ scores**2), optimism)
+    return Member(model, leave_one_out(sample, residuals, gain @ scores**2), TUNING_CHARGE * tuned)
 
 
 def _principal_components(basis: Array) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from functools import cached_property
 from math import comb, log
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from .arrays import Array
@@ -12,7 +13,7 @@ from .linear import LinearModel, Member, leave_one_out, prior_grid
 from .sample import Sample
 from .terms import Term
 
-REUSE = 0.5
+_REUSE = 0.75  # The share of a fresh choice among the columns in use that each reuse costs.
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,14 +155,14 @@ class Posterior:
             optimism,
         )
 
-    def _rows_of(self, *chosen: Candidate) -> np.ndarray:
+    def _rows_of(self, *chosen: Candidate) -> NDArray[np.bool_]:
         sizes = [len(candidate.basis) for candidate in self.active]
         return np.repeat([candidate in chosen for candidate in self.active], sizes)
 
     def _column_cost(self, used: int, mentions: int) -> float:
         """Charge for choosing which columns matter, and less for using one of them again."""
         choices = comb(len(self.sample.x.linear), used)
-        return log(choices) + REUSE * (mentions - used) * log(max(used, 1))
+        return log(choices) + _REUSE * (mentions - used) * log(max(used, 1))
 
 
 def _inverse_cholesky(matrix: Array) -> Array:

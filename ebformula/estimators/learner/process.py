@@ -13,10 +13,11 @@ from .sample import Sample
 
 _TUNING_CENTRES = 64
 _TUNING_ROWS = 2000
-_CENTRES = 200
-_ITERATIONS = 20
+_CENTRES = 200, 400
+_ITERATIONS = 15
 _JITTER = 1e-6
-RATE, DF = 0.5, 1.0
+_SCALE_RATE = 0.5  # Of the exponential prior on each inverse length scale.
+_AMPLITUDE_SD = 3.0  # Of the normal prior on the log amplitude.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +52,23 @@ def fit_process(sample: Sample, columns: list[int]) -> Member:
         options={"maxfun": _ITERATIONS, "maxiter": _ITERATIONS, "ftol": 1e-3},
     )
     scales = np.exp(optimum.x[:-1])
-    centres = scales[:, None] * sample.x.warped[columns, :_CENTRES]
+    centres = scales[:, None] * sample.x.warped[columns, : np.clip(sample.n // 8, *_CENTRES)]
     kernel = Kernel(columns, scales, centres, _whitener(_matern(centres, centres)[0]))
     relevance = scales**2 / (scales**2 + 0.1 * np.max(scales**2))
-    return fit_ridge(sample, kernel, optimism=1 + DF * float(relevance.sum()))
+    return fit_ridge(sample, kernel, tuned=1 + float(relevance.sum()))
 
 
 def _objective(parameters: Array, sample: Sample, u: Array) -> tuple[float, Array]:
     """Return minus the log posterior of the log scales and log amplitude, and its gradient."""
-    scales, amplitude = np.exp(parameters[:-1]), np.exp(parameters[-1])
+    scales, log_amplitude = np.exp(parameters[:-1]), parameters[-1]
+    evidence, gradient = _evidence(scales, np.exp(log_amplitude), sample, u)
+    penalty = _SCALE_RATE * scales.sum() + 0.5 * (log_amplitude / _AMPLITUDE_SD) ** 2
+    by_penalty = np.r_[_SCALE_RATE * scales, log_amplitude / _AMPLITUDE_SD**2]
+    return float(penalty - evidence), by_penalty - gradient
+
+
+def _evidence(scales: Array, amplitude: float, sample: Sample, u: Array) -> tuple[float, Array]:
+    """Return the log Bayes factor against a constant, and its gradient in the log parameters."""
     points = scales[:, None] * u
     centres = points[:, :_TUNING_CENTRES]
     size = centres.shape[1]
@@ -72,6 +81,7 @@ def _objective(parameters: Array, sample: Sample, u: Array) -> tuple[float, Arra
     residuals = sample.target - coefficients @ basis
     squares = residuals @ residuals + coefficients @ coefficients
     evidence = sample.log_likelihood(squares) + np.log(root.diagonal()).sum()
+    evidence -= sample.log_likelihood(sample.target @ sample.target)
 
     pull = coefficients / sample.noise(squares)
     surplus = np.outer(pull, coefficients) + covariance - np.eye(size)
@@ -81,12 +91,7 @@ def _objective(parameters: Array, sample: Sample, u: Array) -> tuple[float, Arra
     by_kernel *= slope
     by_scale = points**2 @ by_kernel.sum(axis=0) + centres**2 @ by_kernel.sum(axis=1)
     by_scale -= 2 * ((centres @ by_kernel) * points).sum(axis=1)
-
-    penalty = RATE * scales.sum() + parameters[-1] ** 2 / 18
-    gradient = np.r_[RATE * scales - by_scale, parameters[-1] / 9 - surplus.trace() / 2]
-    return float(
-        penalty - evidence - sample.log_likelihood(sample.target @ sample.target) * -1
-    ), gradient
+    return float(evidence), np.r_[by_scale, surplus.trace() / 2]
 
 
 def _matern(centres: Array, points: Array) -> tuple[Array, Array]:

@@ -18,9 +18,9 @@ from .units import Units, rounded, units_of, varies
 class StackedRegressor(RegressorMixin, BaseEstimator):
     """Estimate m in y = m(x) + N(0, A) + N(0, variance), with nothing to tune.
 
-    The estimate is a convex average of the mean, ridge regression, sparse Bayesian models built
-    from splines, rules and single indices, a Gaussian process and boosted trees. Each is fitted
-    with weights 1 / (A + variance), with A estimated, and the average minimises held-out error.
+    The estimate is a convex average of the mean, ridge regression, a Gaussian process, sparse
+    Bayesian models built from splines, rules and single indices, and in large samples boosted
+    trees. Rows are weighted by 1 / (A + variance), with A estimated, and members by held-out error.
     Predictions do not depend on the units of y or of any column, or on the order of the rows.
 
     Parameters

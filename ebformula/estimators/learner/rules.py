@@ -13,9 +13,11 @@ from .sample import Sample
 _BINS = 32
 _DEEPEST = 5
 _PARENTS = 24
-_KNOTS = np.linspace(0, 1, 9)
+_HINGES = [(k / 8, 1.0) for k in range(7)] + [(k / 8, 0.0) for k in range(2, 9)]
 _PLAUSIBLE = 5.0  # The χ² that earns a trial.
-FIRST, MORE = 2.0, 1.0
+_TRIALS = 6
+_RULE_COST, _STEP_COST, _HINGE_COST = 1.5, 2.0, 2.5  # Minus log prior probabilities.
+_LEAST_HEIGHT = 0.3
 
 
 @dataclass(frozen=True, order=True)
@@ -32,6 +34,11 @@ class Ramp:
     def __call__(self, x: Covariates) -> Array:
         return np.clip((x.warped[self.column] - self.start) / (self.stop - self.start), 0, 1)
 
+    @property
+    def is_hinge(self) -> bool:
+        """Whether the ramp runs from a knot to an end of the column's range."""
+        return (self.start, self.stop) in _HINGES
+
     def complement(self) -> "Ramp":
         """Return one minus this ramp."""
         return replace(self, start=self.stop, stop=self.start)
@@ -46,6 +53,11 @@ class Rule:
     @property
     def support(self) -> frozenset[int]:
         return frozenset(ramp.column for ramp in self.ramps)
+
+    @property
+    def cost(self) -> float:
+        """Minus the log prior probability of the conditions, given their columns."""
+        return _RULE_COST + sum(_HINGE_COST if ramp.is_hinge else _STEP_COST for ramp in self.ramps)
 
     def basis(self, x: Covariates) -> Array:
         product = np.ones((1, x.warped.shape[1]))
@@ -72,11 +84,9 @@ class RuleProposer:
         self._sorted = np.take_along_axis(sample.x.warped, self._order, axis=1)
         self._cells = np.minimum(u * _BINS, _BINS - 1).astype(np.intp)
         self._cells += _BINS * np.arange(len(columns))[:, None]
-        ends = [(knot, 1.0) for knot in _KNOTS[:-2]] + [(knot, 0.0) for knot in _KNOTS[2:]]
-        self._hinge_ends = [(float(start), stop) for start, stop in ends]
         centres = (np.arange(_BINS) + 0.5) / _BINS
         steps = [centres > edge / _BINS for edge in range(1, _BINS)]
-        hinges = [np.clip((centres - start) / (stop - start), 0, 1) for start, stop in ends]
+        hinges = [np.clip((centres - start) / (stop - start), 0, 1) for start, stop in _HINGES]
         self._shapes = np.array(steps + hinges).T
 
     def propose(self, posterior: Posterior) -> list[Candidate]:
@@ -90,9 +100,11 @@ class RuleProposer:
         if not present:
             rules += self._seeds(rules, residuals)
         return [
-            Candidate.of(rule, self._sample, FIRST + MORE * (len(rule.ramps) - 1), len(rule.ramps))
+            Candidate.of(rule, self._sample, rule.cost, tuned=len(rule.ramps))
             for rule in dict.fromkeys(rules)
-            if rule.ramps
+            # A rule that is barely reached here would need a huge coefficient, and new rows
+            # that do reach it would get wild predictions.
+            if rule.ramps and rule.basis(self._sample.x).max() >= _LEAST_HEIGHT
         ]
 
     def _parents(self, rules: list[Rule]) -> list[Rule]:
@@ -114,14 +126,14 @@ class RuleProposer:
         scores = np.array([self._screen(basis, residuals) for basis in bases])
         steps, hinges = scores[:, :, : _BINS - 1].max(axis=2), scores[:, :, _BINS - 1 :]
         best = np.maximum(steps, hinges.max(axis=2))
-        for position in largest(np.where(best > _PLAUSIBLE, best, -np.inf), 6):
+        for position in largest(np.where(best > _PLAUSIBLE, best, -np.inf), _TRIALS):
             i, j = divmod(position, len(self._columns))
             if step := self._step(self._columns[j], bases[i], residuals):
                 yield parents[i].times(step)
                 if parents[i].ramps:
                     yield parents[i].times(step.complement())
             if hinges[i, j].max() > steps[i, j]:
-                ends = self._hinge_ends[hinges[i, j].argmax()]
+                ends = _HINGES[hinges[i, j].argmax()]
                 yield parents[i].times(Ramp(self._columns[j], *ends))
 
     def _refinements(self, rule: Rule, residuals: Array) -> Iterator[Rule]:
@@ -157,6 +169,7 @@ class RuleProposer:
         mass, moment = np.cumsum(parent[rows] ** 2), np.cumsum(parent[rows] * residuals[rows])
         share = mass[gaps] / mass[-1]
         score = (moment[gaps] - share * moment[-1]) ** 2 / (mass[gaps] * (1 - share) + 1e-6)
+        # The noise was estimated with this step still in the residuals.
         noise = max(1 - score.max() / len(residuals), 0.05)
         belief = np.cumsum(np.exp(np.maximum((score - score.max()) / (2 * noise), -50)))
         first, last = gaps[np.searchsorted(belief, belief[-1] * np.array([0.1, 0.9]))]

@@ -42,8 +42,8 @@ class Sample:
     @cached_property
     def least_noise(self) -> float:
         """The part of the noise that is known to be sampling variance."""
-        known = self.weights @ self.variance
-        return float(max(known, _LEAST_NOISE * self.target @ self.target, TINY) / self.n)
+        known, total = float(self.weights @ self.variance), float(self.target @ self.target)
+        return max(known, _LEAST_NOISE * total, TINY) / self.n
 
     def mean(self, values: Array) -> Array:
         """Take weighted means along the last axis."""

@@ -5,13 +5,15 @@ from typing import Protocol
 
 import numpy as np
 
-from .linear import Member
-from .posterior import Candidate, Offer, Posterior
+from .linear import TUNING_CHARGE, Member
+from .posterior import Candidate, Posterior
 
 _MOST_FUNCTIONS = 600
 _ADDITIONS_PER_ROUND = 8
-_PROGRESS = 1.0
-OPT = 2.0
+_PROGRESS = 1.0  # Scores are log probabilities.
+_PATIENCE = 2.0
+_HOPELESS = 10.0
+_ALIKE = 0.3  # The squared correlation from which one function may replace another.
 
 
 class Proposer(Protocol):
@@ -21,13 +23,19 @@ class Proposer(Protocol):
         """List the terms worth a trial, given the model so far."""
 
 
-def climb(posterior: Posterior, proposers: Sequence[Proposer], rounds: int) -> Posterior:
-    """Add, swap and drop terms until the score stops rising, for at most some rounds."""
+def climb(
+    posterior: Posterior, proposers: Sequence[Proposer], rounds: int, rival: float = -np.inf
+) -> Posterior:
+    """Add, swap and drop terms until the score stops rising, for at most some rounds.
+
+    Give up when two more rounds like the last would still leave the score far below a rival's.
+    """
     for _ in range(rounds):
         before = posterior.score
         pool = [c for proposer in proposers for c in proposer.propose(posterior)]
         posterior = _revisit(_extend(posterior, pool), pool)
-        if posterior.score < before + _PROGRESS:
+        gain = posterior.score - before
+        if gain < _PROGRESS or posterior.score + _PATIENCE * gain < rival - _HOPELESS:
             break
     return posterior
 
@@ -44,7 +52,7 @@ def as_member(posterior: Posterior) -> Member:
         threshold = 2 * (max(posterior.cost - reduced.cost, 0) + 1)
         statistic = threshold + 2 * max(posterior.score - reduced.score, 0)
         doubt = np.exp(-0.5 * min((np.sqrt(statistic) - np.sqrt(threshold)) ** 2, 100))
-        optimism += candidate.tuned + OPT * doubt * threshold / 2
+        optimism += TUNING_CHARGE * candidate.tuned + doubt * threshold
     return posterior.member(optimism)
 
 
@@ -74,21 +82,19 @@ def _revisit(posterior: Posterior, pool: list[Candidate]) -> Posterior:
     for candidate in posterior.active:
         reduced = posterior.without(candidate)
         rivals = [c for c in pool if _competes(c, candidate) and c not in posterior.active]
-        best = max((reduced.offer(c) for c in (candidate, *rivals)), key=_score)
+        best = max((reduced.offer(c) for c in (candidate, *rivals)), key=lambda offer: offer.score)
         if best.score <= reduced.score:
             posterior = reduced
-        elif best.score > posterior.score + 0.05:
+        elif best.score > posterior.score + _PROGRESS / 20:
             posterior = reduced.accept(best)
     return posterior
 
 
 def _competes(rival: Candidate, incumbent: Candidate) -> bool:
-    if not rival.support or not incumbent.support:
+    """Tell whether a term is a plausible replacement for another."""
+    if len(rival.basis) > 1 or len(incumbent.basis) > 1:
         return rival.support == incumbent.support
-    if type(rival.term) is type(incumbent.term) and len(rival.basis) == 1:
-        return len(rival.support ^ incumbent.support) <= 1
-    return rival.support == incumbent.support
-
-
-def _score(offer: Offer) -> float:
-    return offer.score
+    if len(rival.support ^ incumbent.support) > 1:
+        return False
+    overlap = rival.basis[0] @ incumbent.basis[0]
+    return bool(overlap**2 > _ALIKE * rival.gram[0, 0] * incumbent.gram[0, 0])

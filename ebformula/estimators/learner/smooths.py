@@ -18,7 +18,7 @@ _PAIR_COLUMNS = 100
 _TRIPLE_COLUMNS = 20
 _WAVES = 8
 _PLAUSIBLE = 2.0  # The screening score, a χ² less a charge for its size, that earns a trial.
-LINE, CURVE, PAIR = 0.5, 1.5, 1.5
+_LINE_COST, _CURVE_COST, _PRODUCT_COST = 0.5, 1.5, 1.5  # Minus log prior probabilities.
 
 
 class SmoothProposer:
@@ -33,12 +33,12 @@ class SmoothProposer:
     def propose(self, posterior: Posterior) -> list[Candidate]:
         """List the terms worth a trial."""
         residuals = posterior.residuals / np.sqrt(posterior.noise)
-        strength = self.strength(residuals)
-        ranked = largest(strength + 1e6 * self._in_use(posterior), _PAIR_COLUMNS)
+        strength = self.strength(posterior)
+        ranked = self.rank(strength, posterior.used)
         terms = [
             *self._shared_effects(),
             *self._main_effects(strength),
-            *self._pairs(residuals, sorted(ranked), self._in_use(posterior)),
+            *self._pairs(residuals, sorted(ranked[:_PAIR_COLUMNS]), posterior.used),
             *self._triples(residuals, sorted(ranked[:_TRIPLE_COLUMNS])),
             *self._unions(posterior),
             *self._factor_interactions(residuals),
@@ -48,39 +48,40 @@ class SmoothProposer:
                 self._known[term] = Candidate.of(term, self._sample, cost)
         return [self._known[term] for term in dict(terms)]
 
-    def strength(self, residuals: Array) -> Array:
-        """Score each column's main effect on whitened residuals of unit variance."""
-        squares = (self._waves @ (residuals * self._sample.root)) ** 2 / self._sample.n
-        return np.asarray(np.cumsum(squares - 2, axis=0).max(axis=0) + 2)
+    def strength(self, posterior: Posterior) -> Array:
+        """Score the main effect of each column on the residuals."""
+        moments = self._waves @ (posterior.residuals * self._sample.root)
+        squares = moments**2 / (self._sample.n * posterior.noise)
+        return np.cumsum(squares - 2, axis=0).max(axis=0) + 2
 
-    def _in_use(self, posterior: Posterior) -> Array:
-        flags = np.zeros(len(self._encoder.levels))
-        flags[list(posterior.used)] = 1
-        return flags
+    @staticmethod
+    def rank(strength: Array, used: frozenset[int]) -> list[int]:
+        """Order the columns by strength, with those in use first."""
+        return sorted(largest(strength, len(strength)), key=lambda column: column not in used)
 
     def _shared_effects(self) -> Iterator[tuple[Term, float]]:
         dummies = {j for factor in self._factors for j in factor.columns}
         columns = tuple(j for j in range(len(self._encoder.levels)) if j not in dummies)
         if 1 < len(columns) <= _LARGEST_TERM:
-            yield Linear(columns), LINE
+            yield Linear(columns), _LINE_COST
         for factor in self._factors:
             yield factor, 0.0
 
     def _main_effects(self, strength: Array) -> Iterator[tuple[Term, float]]:
         for j in largest(np.where(strength > _PLAUSIBLE, strength, -np.inf), _MAIN_EFFECTS):
-            yield Linear((j,)), LINE
+            yield Linear((j,)), _LINE_COST
             if j in self._encoder.skewed:
-                yield Linear((j,), warped=True), LINE
+                yield Linear((j,), warped=True), _LINE_COST
             if self._encoder.levels[j] > 2:
                 yield from self._smooths((j,))
 
     def _pairs(
-        self, residuals: Array, columns: list[int], in_use: Array
+        self, residuals: Array, columns: list[int], used: frozenset[int]
     ) -> Iterator[tuple[Term, float]]:
         waves = self._waves[:3, columns].reshape(-1, self._sample.n)
         squares = self._squared_scores(waves, waves, residuals).reshape(2 * (3, len(columns)))
         by_size = [squares[:k, :, :k].sum(axis=(0, 2)) - 2 * k**2 for k in (1, 2, 3)]
-        novelty = (1 - in_use[columns]) * np.log(len(columns))
+        novelty = np.array([j not in used for j in columns]) * np.log(len(columns))
         scores = np.max(by_size, axis=0) - novelty - novelty[:, None]
         scores[np.tri(len(columns), dtype=bool) | (scores < _PLAUSIBLE)] = -np.inf
         for position in largest(scores, 3):
@@ -101,7 +102,7 @@ class SmoothProposer:
             )
 
     def _unions(self, posterior: Posterior) -> Iterator[tuple[Term, float]]:
-        """Offer to merge interactions that overlap, and to refine those already present."""
+        """Offer to merge interactions that overlap."""
         supports = [c.support for c in posterior.active if len(c.support) > 1]
         unions = [a | b for a, b in combinations(supports, 2) if a & b and len(a | b) in _LENGTHS]
         for support in list(dict.fromkeys(unions))[:2]:
@@ -115,21 +116,21 @@ class SmoothProposer:
             scores[list(factor.columns)] = 0
             if scores.max() > len(levels) + np.sqrt(2 * len(levels)):
                 j = int(scores.argmax())
-                yield Product((factor, Linear((j,)))), PAIR
+                yield Product((factor, Linear((j,)))), _PRODUCT_COST
                 if len(levels) <= 8 and self._encoder.levels[j] > 2:
-                    yield Product((factor, Smooth((j,), 0.3))), PAIR + 1
+                    yield Product((factor, Smooth((j,), 0.3))), _PRODUCT_COST + _CURVE_COST
             for other in self._factors[:position]:
                 if len(levels) * (len(other.columns) + 1) <= _LARGEST_TERM:
                     cells = self._squared_scores(levels, other.basis(x), residuals)
                     if cells.sum() > np.count_nonzero(cells):
-                        yield Product((other, factor)), PAIR
+                        yield Product((other, factor)), _PRODUCT_COST
 
     def _interactions(self, columns: tuple[int, ...]) -> Iterator[tuple[Term, float]]:
-        yield Product(tuple(Linear((j,)) for j in columns)), PAIR
+        yield Product(tuple(Linear((j,)) for j in columns)), _PRODUCT_COST
         yield from self._smooths(columns)
 
     def _smooths(self, columns: tuple[int, ...]) -> Iterator[tuple[Term, float]]:
-        return ((Smooth(columns, length), CURVE) for length in _LENGTHS[len(columns)])
+        return ((Smooth(columns, length), _CURVE_COST) for length in _LENGTHS[len(columns)])
 
     def _squared_scores(self, left: Array, right: Array, residuals: Array) -> Array:
         """Compute the χ² statistic of every product of a row of `left` and a row of `right`."""

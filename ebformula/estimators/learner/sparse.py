@@ -73,7 +73,7 @@ def _random_effects(
     its diagonal, which is exact for a single factor.
     """
     squared = X.multiply(X)
-    prior = np.full(groups.max() + 1, max(y @ y / len(y), TINY) / 2)
+    prior = np.full(groups.max() + 1, (np.mean(y**2) + TINY) / 2)
     weights = 1 / (prior[0] + variance)
     for _ in range(_UPDATES):
         penalty = 1 / prior[groups]
@@ -90,10 +90,9 @@ def _random_effects(
 
 def _moment_estimate(squares: Array, variance: Array, weights: Array) -> float:
     """Take one scoring step for A, and stay a standard error away from zero."""
-    information = weights @ weights
-    return float(
-        max(weights**2 @ (squares - variance) / information, np.sqrt(2 / information), 1e-8)
-    )
+    information = float(weights @ weights)
+    estimate = float(weights**2 @ (squares - variance)) / information
+    return max(estimate, (2 / information) ** 0.5, 1e-8)
 
 
 def _solve_ridge(X: csr_array, y: Array, weights: Array, penalty: Array, diagonal: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, Indices
 from .covariates import Covariates
 
 ROUGH = 0.0  # Stands for the length scale of the one basis that can bend sharply.
@@ -122,7 +122,7 @@ def _eigenfunctions(length: float) -> Array:
 
 
 @cache
-def _leading_products(length: float, dimension: int) -> tuple[np.ndarray, ...]:
+def _leading_products(length: float, dimension: int) -> tuple[Indices, ...]:
     """List the products of eigenfunctions that have the most prior variance."""
     variances = (_eigenfunctions(length) ** 2).mean(axis=1)
     products = reduce(np.multiply.outer, [variances] * dimension)

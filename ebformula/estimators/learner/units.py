@@ -10,7 +10,7 @@ import numpy as np
 
 from .arrays import Array, Indices
 
-_NEGLIGIBLE = 1e-9
+_NEGLIGIBLE = 1e-6
 _RESOLUTION = 8 * np.finfo(float).eps
 
 

@@ -1,0 +1,75 @@
+"""Decide which models to fit, on which columns and with which weights, and stack them."""
+
+import numpy as np
+
+from .boosting import fit_trees
+from .covariates import Encoder
+from .indices import IndexProposer
+from .linear import Member, fit_mean, fit_ridge
+from .posterior import Posterior
+from .process import fit_process
+from .rules import RuleProposer
+from .sample import Sample
+from .search import as_member, climb
+from .smooths import SmoothProposer
+from .stack import combine
+from .terms import Linear
+
+_LEAST_ROWS_TO_SEARCH = 12
+_LEAST_ROWS_TO_BOOST = 2000  # With fewer, the search for rules finds all that trees can.
+_RULE_COLUMNS = 60
+_INDEX_COLUMNS = 100
+_PROCESS_COLUMNS = 25
+_TREE_COLUMNS = 100
+
+
+def fit_stack(sample: Sample, encoder: Encoder) -> Member:
+    """Fit every member that the sample is large enough for, and combine them."""
+    sample = _precision_weighted(sample, encoder)
+    members = _simple_members(sample, encoder)
+    if sample.n >= _LEAST_ROWS_TO_SEARCH:
+        fits, ranked = _search(sample, encoder)
+        members += [as_member(fit) for fit in dict.fromkeys(fits)]
+        members.append(fit_process(sample, ranked[:_PROCESS_COLUMNS]))
+        if sample.n >= _LEAST_ROWS_TO_BOOST:
+            trees = fit_trees(sample, ranked[:_TREE_COLUMNS], combine(members, sample).held_out)
+            members += [trees] if trees else []
+    return combine(members, sample)
+
+
+def _precision_weighted(sample: Sample, encoder: Encoder) -> Sample:
+    """Estimate A about the mean, and then about a quick fit, so that it leaves out the signal."""
+    if np.ptp(sample.variance) == 0:
+        return sample
+    sample = sample.reweighted(sample.y - sample.y.mean())
+    pilots = _simple_members(sample, encoder)
+    if sample.n >= _LEAST_ROWS_TO_SEARCH:
+        smooths = SmoothProposer(sample, encoder)
+        pilots.append(as_member(climb(Posterior.empty(sample), [smooths], rounds=2)))
+    return sample.reweighted(sample.y - combine(pilots, sample).held_out)
+
+
+def _simple_members(sample: Sample, encoder: Encoder) -> list[Member]:
+    columns = tuple(range(len(encoder.levels)))
+    members = [fit_mean(sample), fit_ridge(sample, Linear(columns))]
+    if len(encoder.skewed) or encoder.factors:
+        members.append(fit_ridge(sample, Linear(columns, warped=True)))
+    return members
+
+
+def _search(sample: Sample, encoder: Encoder) -> tuple[list[Posterior], list[int]]:
+    """Search each family of terms alone, and then all of them from the best of those fits.
+
+    One greedy search over all of them would commit early to terms of the wrong family. Return
+    the fits, and the columns from the most promising to the least.
+    """
+    empty = Posterior.empty(sample)
+    smooths = SmoothProposer(sample, encoder)
+    fits = [climb(empty, [smooths], rounds=5)]
+    ranked = smooths.rank(smooths.strength(empty), fits[0].used)
+    rules = RuleProposer(sample, ranked[:_RULE_COLUMNS])
+    indices = IndexProposer(sample, ranked[: min(_INDEX_COLUMNS, sample.n // 4)])
+    for proposer, rounds in (rules, 10), (indices, 5):
+        fits.append(climb(empty, [proposer], rounds, rival=max(fit.score for fit in fits)))
+    best = max(fits, key=lambda fit: fit.score)
+    return [*fits, climb(best, [smooths, rules, indices], rounds=6)], ranked
