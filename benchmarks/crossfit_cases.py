@@ -76,6 +76,7 @@ FRIEDMAN = uniform(
     15, lambda x: 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
 )
 
+# These were fixed before the learner was written, and it was tuned on other functions.
 FUNCTIONS: dict[str, Design] = {
     "steps": uniform(10, lambda x: 4.0 * (x[0] > 0.5) - 3.0 * (x[1] > 0.3) + np.floor(4 * x[2])),
     "tree": uniform(
@@ -88,6 +89,19 @@ FUNCTIONS: dict[str, Design] = {
     "pure noise": uniform(10, lambda x: 0 * x[0]),
     "factors": factors,
     "skewed covariates": skewed,
+}
+
+# These were written after the learner was finished.
+FRESH_FUNCTIONS: dict[str, Design] = {
+    "checkerboard": uniform(5, lambda x: 4 * ((np.floor(3 * x[0]) + np.floor(3 * x[1])) % 2)),
+    "ring": normal(6, lambda x: 4 * np.exp(-2 * (np.hypot(x[0], x[1]) - 1.2) ** 2)),
+    "ratio": uniform(8, lambda x: 3 * (x[0] + x[1]) / (0.3 + x[2] + x[3] * x[4])),
+    "two ridges": normal(
+        12, lambda x: 2 * np.tanh(x[:5].sum(axis=0)) + 2 * np.cos(x[5] - x[6] + x[7]), 0.2
+    ),
+    "vote of seven": uniform(12, lambda x: 4.0 * ((x[:7] > 0.5).sum(axis=0) >= 4)),
+    "3 of 40 covariates": normal(40, lambda x: x[0] * np.abs(x[1]) + 2.0 * (x[2] > 1), 0.4),
+    "faint signal": uniform(10, lambda x: x[0] + 0.5 * np.sin(6 * x[1])),
 }
 
 

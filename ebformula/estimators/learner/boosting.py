@@ -66,13 +66,12 @@ def fit_trees(sample: Sample, columns: list[int], incumbent: Array) -> Member | 
     return Member(Trees(columns, tuple(boosters), best + 1), stages[best], optimism=TUNING_CHARGE)
 
 
-def fit_remainder(sample: Sample, fitted: Array) -> Model | None:
-    """Boost what fitted values leave, if that clearly lowers the error on held-out rows."""
+def fit_remainder(sample: Sample) -> Model | None:
+    """Boost another model's residuals, if that clearly lowers the error on held-out rows."""
     columns = list(range(len(sample.x.warped)))
-    binned, residuals = _binned(sample.x, columns), sample.y - fitted
     booster = _booster(sample.n, early_stopping=True, validation_fraction=_VALIDATION, tol=0)
     with _FITTING:
-        booster.fit(binned, residuals, sample_weight=sample.weights)
+        booster.fit(_binned(sample.x, columns), sample.y, sample_weight=sample.weights)
     scores = booster.validation_score_
     rounds = int(np.argmax(scores))
     if (scores[rounds] - scores[0]) * _VALIDATION * sample.n <= _CLEAR_GAIN * -scores[0]:

@@ -10,7 +10,7 @@ from .covariates import Encoder, fit_encoder
 from .linear import Model
 from .members import fit_stack
 from .sample import Sample, excess_variance, precision_weights
-from .stack import Stack
+from .stack import Chain, remainder
 from .units import Units, canonical_shuffle, oriented_units_of, varies
 
 _LEAST_ROWS = 5
@@ -75,6 +75,5 @@ def _fit_model(sample: Sample, encoder: Encoder) -> Model:
         return stack.model
     sample = sample.reweighted(sample.y[:limit] - stack.held_out)
     model = stack.model.refit(sample)
-    fitted = np.concatenate([model.predict(sample.x.take(rows)) for rows in chunks(sample.n)])
-    remainder = fit_remainder(sample, fitted)
-    return model if remainder is None else Stack((model, remainder), np.ones(2))
+    trees = fit_remainder(remainder(model, sample))
+    return model if trees is None else Chain(model, trees)

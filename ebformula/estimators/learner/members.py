@@ -1,5 +1,7 @@
 """Decide which models to fit, on which columns and with which weights, and stack them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .boosting import fit_trees
@@ -8,11 +10,12 @@ from .indices import IndexProposer
 from .linear import Member, fit_mean, fit_ridge
 from .posterior import Posterior
 from .process import fit_process
+from .regimes import RegimeProposer
 from .rules import RuleProposer
 from .sample import Sample
 from .search import as_member, climb
-from .smooths import SmoothProposer
-from .stack import combine
+from .smooths import LARGEST_TERM, SmoothProposer
+from .stack import Chain, combine
 from .terms import Linear
 
 _LEAST_ROWS_TO_SEARCH = 12
@@ -29,7 +32,9 @@ def fit_stack(sample: Sample, encoder: Encoder) -> Member:
     members = _simple_members(sample, encoder)
     if sample.n >= _LEAST_ROWS_TO_SEARCH:
         fits, ranked = _search(sample, encoder)
-        members += [as_member(fit) for fit in dict.fromkeys(fits)]
+        members += [as_member(fit) for fit in fits]
+        if len(ranked) > LARGEST_TERM:
+            members.append(_with_ridge(members[-1], sample))
         members.append(fit_process(sample, ranked[:_PROCESS_COLUMNS]))
         if sample.n >= _LEAST_ROWS_TO_BOOST:
             trees = fit_trees(sample, ranked[:_TREE_COLUMNS], combine(members, sample).held_out)
@@ -57,11 +62,22 @@ def _simple_members(sample: Sample, encoder: Encoder) -> list[Member]:
     return members
 
 
+def _with_ridge(member: Member, sample: Sample) -> Member:
+    """Add many weak linear effects to a model, when they are too many to be one of its terms."""
+    everything = Linear(tuple(range(len(sample.x.linear))))
+    ridge = fit_ridge(replace(sample, y=sample.y - member.held_out), everything)
+    return Member(
+        Chain(member.model, ridge.model),
+        member.held_out + ridge.held_out,
+        member.optimism + ridge.optimism,
+    )
+
+
 def _search(sample: Sample, encoder: Encoder) -> tuple[list[Posterior], list[int]]:
     """Search each family of terms alone, and then all of them from the best of those fits.
 
     One greedy search over all of them would commit early to terms of the wrong family. Return
-    the fits, and the columns from the most promising to the least.
+    the fits with the best last, and the columns with the most promising first.
     """
     empty = Posterior.empty(sample)
     smooths = SmoothProposer(sample, encoder)
@@ -71,5 +87,6 @@ def _search(sample: Sample, encoder: Encoder) -> tuple[list[Posterior], list[int
     indices = IndexProposer(sample, ranked[: min(_INDEX_COLUMNS, sample.n // 4)])
     for proposer, rounds in (rules, 10), (indices, 5):
         fits.append(climb(empty, [proposer], rounds, rival=max(fit.score for fit in fits)))
-    best = max(fits, key=lambda fit: fit.score)
-    return [*fits, climb(best, [smooths, rules, indices], rounds=6)], ranked
+    fits.sort(key=lambda fit: fit.score)
+    best = climb(fits[-1], [smooths, rules, indices, RegimeProposer(sample)], rounds=6)
+    return (fits if best is fits[-1] else [*fits, best]), ranked

@@ -107,7 +107,7 @@ class Posterior:
         unexplained = candidate.gram - overlap.T @ overlap
         values, moment = unexplained[0], candidate.basis @ self.residuals
         if len(moment) > 1:
-            values, vectors, _ = lapack.dsyev(unexplained)
+            values, vectors, _ = lapack.dsyevd(unexplained)
             moment = moment @ vectors
         grid = candidate.grid
         inflation = 1 + grid * np.maximum(values, 0)

@@ -12,7 +12,7 @@ from .sample import Sample
 from .terms import ROUGH, Factor, Linear, Product, Smooth, Term
 
 _LENGTHS = {1: (0.7, 0.3, 0.12, 0.04, ROUGH), 2: (0.8, 0.4, 0.2), 3: (0.8, 0.4), 4: (0.6,)}
-_LARGEST_TERM = 256
+LARGEST_TERM = 256
 _MAIN_EFFECTS = 6
 _PAIR_COLUMNS = 100
 _TRIPLE_COLUMNS = 20
@@ -27,7 +27,7 @@ class SmoothProposer:
     def __init__(self, sample: Sample, encoder: Encoder) -> None:
         self._sample, self._encoder = sample, encoder
         self._known: dict[Term, Candidate] = {}
-        self._factors = [Factor(run) for run in encoder.factors if len(run) < _LARGEST_TERM]
+        self._factors = [Factor(run) for run in encoder.factors if len(run) < LARGEST_TERM]
         self._waves = _waves(sample, encoder)
 
     def propose(self, posterior: Posterior) -> list[Candidate]:
@@ -62,7 +62,7 @@ class SmoothProposer:
     def _shared_effects(self) -> Iterator[tuple[Term, float]]:
         dummies = {j for factor in self._factors for j in factor.columns}
         columns = tuple(j for j in range(len(self._encoder.levels)) if j not in dummies)
-        if 1 < len(columns) <= _LARGEST_TERM:
+        if 1 < len(columns) <= LARGEST_TERM:
             yield Linear(columns), _LINE_COST
         for factor in self._factors:
             yield factor, 0.0
@@ -120,7 +120,7 @@ class SmoothProposer:
                 if len(levels) <= 8 and self._encoder.levels[j] > 2:
                     yield Product((factor, Smooth((j,), 0.3))), _PRODUCT_COST + _CURVE_COST
             for other in self._factors[:position]:
-                if len(levels) * (len(other.columns) + 1) <= _LARGEST_TERM:
+                if len(levels) * (len(other.columns) + 1) <= LARGEST_TERM:
                     cells = self._squared_scores(levels, other.basis(x), residuals)
                     if cells.sum() > np.count_nonzero(cells):
                         yield Product((other, factor)), _PRODUCT_COST

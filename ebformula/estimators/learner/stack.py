@@ -1,11 +1,11 @@
 """Average models, with the weights that minimise an estimate of the error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import nnls
 
-from .arrays import Array
+from .arrays import Array, chunks
 from .covariates import Covariates
 from .linear import Member, Model
 from .sample import Sample
@@ -17,7 +17,7 @@ _NEGLIGIBLE_WEIGHT = 1e-3
 
 @dataclass(frozen=True)
 class Stack:
-    """A weighted sum of models."""
+    """A convex combination of models."""
 
     models: tuple[Model, ...]
     weights: Array
@@ -27,6 +27,27 @@ class Stack:
 
     def refit(self, sample: Sample) -> "Stack":
         return Stack(tuple(model.refit(sample) for model in self.models), self.weights)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A model, plus a second one that is fitted to what the first leaves."""
+
+    first: Model
+    second: Model
+
+    def predict(self, x: Covariates) -> Array:
+        return self.first.predict(x) + self.second.predict(x)
+
+    def refit(self, sample: Sample) -> "Chain":
+        first = self.first.refit(sample)
+        return Chain(first, self.second.refit(remainder(first, sample)))
+
+
+def remainder(model: Model, sample: Sample) -> Sample:
+    """Subtract a model's predictions from the response."""
+    fitted = [model.predict(sample.x.take(rows)) for rows in chunks(sample.n)]
+    return replace(sample, y=sample.y - np.concatenate(fitted))
 
 
 def combine(members: list[Member], sample: Sample) -> Member:
