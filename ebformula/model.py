@@ -8,9 +8,9 @@ import pandas as pd
 from ebformula.errors import InputError, warn
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.names import METHODS, resolve
-from ebformula.formula.expression import caller_names
 from ebformula.formula.from_arrays import ArrayReader
 from ebformula.formula.from_formula import FormulaReader
+from ebformula.formula.names import caller_names
 from ebformula.formula.reader import Reader
 from ebformula.inference.analysis import Analysis
 from ebformula.inference.estimates import Estimates
@@ -169,7 +169,8 @@ class EBModel:
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
         if table["risk"].min() < 0:
             warn(
-                "Noise has taken an estimated risk below zero. The differences are still informative."
+                "Noise has taken an estimated risk below zero. The differences are still "
+                "informative."
             )
         return table
 

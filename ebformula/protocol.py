@@ -130,8 +130,9 @@ class Fit(ABC):
     def prior_mean_variance(self, rows: Sample | None) -> Array | None:
         """The sampling variance of each unit's prior mean."""
         coefficients = self.coefficients()
-        if coefficients is None:
-            return None
+        return None if coefficients is None else self._fitted_variance(coefficients, rows)
+
+    def _fitted_variance(self, coefficients: Coefficients, rows: Sample | None) -> Array:
         basis = self.sample.units.basis_for((rows or self.sample).units)
         return np.maximum(basis.quadratic(coefficients.covariance[None]), 0)
 

@@ -32,7 +32,8 @@ def fetch_batting() -> pd.DataFrame:
     DataFrame
         The 567 players with at least 11 at-bats from April to June, indexed by name: ``pitcher``,
         ``hits``, ``at_bats``, and Brown's transform ``z`` = arcsin √((H + ¼)/(N + ½)) with ``se`` =
-        1/(2√N). ``later_z`` and ``later_se`` are the rest of the season's, missing below 11 at-bats.
+        1/(2√N). ``later_z`` and ``later_se`` are the rest of the season's; they are missing
+        below 11 at-bats.
     """
     raw = pd.read_csv(_fetch("Brown_batting_data.txt"))
     table = pd.DataFrame({"pitcher": raw["Pitcher?"] == 1})
@@ -85,6 +86,6 @@ def _fetch(name: str) -> str:
         return pooch.retrieve(url, f"sha256:{digest}", fname=name, path=folder)
     except (OSError, ValueError) as error:
         raise EBFormulaError(
-            f"{folder} has no intact copy of {name}, and the download failed. Get it from {url}, and "
-            "put it in that folder or in the one that EBFORMULA_DATA names."
+            f"{folder} has no intact copy of {name}, and the download failed. Get it from {url}, "
+            "and put it in that folder or in the one that EBFORMULA_DATA names."
         ) from error

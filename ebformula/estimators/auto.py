@@ -196,7 +196,7 @@ class AutoFit(Fit):
         return Details({"Weights": dict(weights)})
 
     def _average(self, sample: Sample, part: Callable[[Fit], Posterior]) -> Posterior:
-        used = np.flatnonzero(self.weights.any(axis=0))
+        used = np.flatnonzero(self.weights.any(axis=0)).tolist()
         return AveragePosterior.of(
             sample, [part(self.fits[k]) for k in used], self.weights[:, used]
         )

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ebformula.errors import InputError, check_count
+from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.folds import SAFE_SIZE, Split, make_splits
 from ebformula.estimators.sure import Sure1
 from ebformula.estimators.training import Predictor, train, varying_columns
-from ebformula.estimators.variance import RULES
 from ebformula.numerics.arrays import Array, Indices
 from ebformula.numerics.parallel import run_jobs
 from ebformula.posterior import LinearPosterior, NormalPosterior
@@ -189,7 +189,7 @@ class CrossFitted(Fit):
         """θ ~ N(m, A) about the out-of-fold means, where A includes the learner's error."""
         prior_mean = self.posterior().prior_mean
         residuals = Sample(self.sample.z - prior_mean, self.sample.units.without_covariates())
-        spread = RULES["reml"].estimate(residuals.profile())[:, None]
+        spread = FayHerriot().fit_constant(residuals).spread[:, None]
         return _AboutLearners(self.estimator, self.sample, self, prior_mean, spread)
 
     def details(self) -> Details:
@@ -202,7 +202,7 @@ class CrossFitted(Fit):
         tables = {"A by fold": by_fold}
         if sample.X.shape[1]:
             flat = Sample(sample.z, Units(sample.variance, np.ones((sample.n, 1))))
-            signal = float(RULES["reml"].estimate(flat.profile())[0])
+            signal = float(FayHerriot().fit_constant(flat).spread[0])
             left = float(self.reference().spread[0, 0])
             if signal > 0:
                 tables["Signal variance"] = {

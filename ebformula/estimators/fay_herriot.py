@@ -55,11 +55,16 @@ class FayHerriot(Estimator):
         return self.variance in ("reml", "ml")
 
     def fit(self, sample: Sample) -> Fit:
-        """Estimate A, then β."""
+        """Estimate A and β, and then any coefficients of the spread."""
+        constant = self.fit_constant(sample)
+        if sample.units.W is None or not self.uses_scale:
+            return constant
+        return fit_location_scale(self, sample, constant.spread, restricted=self.variance == "reml")
+
+    def fit_constant(self, sample: Sample) -> "FayHerriotFit":
+        """The fit with one A for all units."""
         rule, profile = RULES[self.variance], sample.profile()
         spread = rule.estimate(profile)
-        if sample.units.W is not None and self.uses_scale:
-            return fit_location_scale(self, sample, spread, restricted=self.variance == "reml")
         beta = profile.fit(precision(profile.compression, spread))
         return FayHerriotFit(self, sample, beta, spread, rule)
 
@@ -96,7 +101,8 @@ class FayHerriotFit(RegressionFit):
         # Each term is written over the common factor b².
         g3 = noise / (spread + variance)
         g1 = spread / shrinkage + g3 - bias
-        return shrinkage**2 * (np.maximum(g1, 0) + g3 + self.prior_mean_variance(rows))
+        g2 = self._fitted_variance(self.coefficients(), rows)
+        return shrinkage**2 * (np.maximum(g1, 0) + g2 + g3)
 
     def prior_variance_se(self) -> float:
         """The standard error of A, as metafor defines it."""

@@ -140,7 +140,8 @@ class HierarchicalFit(RegressionFit):
     def quantiles(self, levels: list[float]) -> Array:
         """Quantiles of A's posterior."""
         shift = self.curve.shift
-        edges = np.linspace(*np.log1p(self.spreads[0, [0, -1]] / shift), 4001)
+        low, high = np.log1p(self.spreads[0, [0, -1]] / shift)
+        edges = np.linspace(low, high, 4001)
         heights = self.curve(shift * np.expm1(edges[1:] / 2 + edges[:-1] / 2)[None])[0]
         mass = np.append(0, np.cumsum(np.exp((heights.min() - heights) / 2)))
         return shift * np.expm1(np.interp(levels, mass / mass[-1], edges))

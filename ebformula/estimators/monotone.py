@@ -1,18 +1,22 @@
 """Semiparametric SURE: any shrinkage that does not fall as σ² rises (Xie, Kou and Brown 2012)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.sure import TunedFit, ordinary_credit, ordinary_fit
+from ebformula.inference.replicates import Noise, Plan
 from ebformula.numerics.arrays import Array, Indices, Mask
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.isotonic import Ladder, monotone_shrinkage
-from ebformula.posterior import LinearPosterior
+from ebformula.posterior import LinearPosterior, NormalPosterior
 from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
 _ROUNDS = 200
+_NOISY_WEIGHTS = 400  # units
 _START_CELLS = 3_000  # starts × units: local optima are many in small samples, and cheap to try
 
 
@@ -67,7 +71,7 @@ class Mon(Estimator):
         """``"mon"``."""
         return "mon"
 
-    def fit(self, sample: Sample) -> Fit:
+    def fit(self, sample: Sample) -> "MonotoneFit":
         """Descend from every start, and keep the best."""
         ladder = sample.units.ladder
         origin, residuals = ordinary_fit(sample)
@@ -125,7 +129,7 @@ class _Problem:
     def accelerate(self, beta: Array, members: Indices) -> tuple[Array, Array, Array, Array]:
         """Two alternations and an extrapolation (SQUAREM, Varadhan and Roland 2008).
 
-        Returns the new β, a value that it attains, the squared length of a plain step, and the gain.
+        Returns the new β, a value that it attains, a plain step's squared length, and the gain.
         """
         first, before = self.alternate(beta, members)
         second, plain = self.alternate(first, members)
@@ -173,6 +177,31 @@ class MonotoneFit(TunedFit):
     def gamma_curve(self, variance: Array) -> Array:
         """One less the step."""
         return 1 - self.sample.units.ladder.read(self.steps, variance)[0]
+
+    def covariance(self) -> Array:
+        """The sandwich, scaled by a bootstrap where the weights are noisy enough to matter.
+
+        A joint fit chooses its weights from the residuals, which the sandwich ignores: with 50
+        units it is about 15% too narrow.
+        """
+        covariance = super().covariance()
+        if not (self.joint and covariance.size and self.sample.n <= _NOISY_WEIGHTS):
+            return covariance
+        truth = FayHerriot().fit_constant(self.sample).predict(self.sample)
+        (actual, stated), _ = Plan(100).average(
+            partial(self._errors, truth), self.sample, 0, "covariance"
+        )
+        return covariance * max(actual / stated, 1)
+
+    def _errors(self, truth: NormalPosterior, noise: Noise) -> Array:
+        """Each replicate's squared error in Xβ, and what the sandwich says that it should be."""
+        refit = Mon().fit(
+            self.sample.with_responses(truth.simulate(partial(noise.draw, self.sample)))
+        )
+        total = truth.spread + self.sample.variance
+        stated = self.sample.units.basis.sandwich(refit.weights(), total).trace(axis1=1, axis2=2)
+        actual = ((refit.trend(self.sample) - truth.prior_mean) ** 2).sum(axis=1)
+        return np.column_stack([actual, stated])
 
     @property
     def converged(self) -> bool:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.location_scale import invert_information, scale_basis, scale_index
-from ebformula.estimators.variance import RULES, precision
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces, transpose
 from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
 from ebformula.numerics.basis import Basis
@@ -43,12 +43,11 @@ class SpikeSlab(Estimator):
 
     def fit(self, sample: Sample) -> Fit:
         """Climb from a dense start about the mean, and from a sparse one about the median."""
-        profile, scale = sample.profile(), scale_basis(sample)
-        spread = RULES["reml"].estimate(profile)
-        origin = profile.fit(precision(profile.compression, spread))
+        normal, scale = FayHerriot().fit_constant(sample), scale_basis(sample)
+        origin = normal.beta
         centred = sample.with_responses(sample.z - sample.units.basis.times(origin))
         criterion = _Criterion(centred, scale)
-        spread = np.maximum(spread, 0.1 * np.median(sample.variance))[:, None]
+        spread = np.maximum(normal.spread, 0.1 * np.median(sample.variance))[:, None]
         level = scale.cross(np.ones(sample.z.shape))
         starts = [
             np.hstack([beta, np.log(spread / (1 - null)), np.log(null / (1 - null)) * level])

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebformula.errors import InputError
+from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.linear import RegressionFit
-from ebformula.estimators.variance import RULES
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.search import Curve
 from ebformula.posterior import LinearPosterior, NormalPosterior
@@ -29,7 +29,7 @@ class WeightedFit(RegressionFit):
 
     def covariance(self) -> Array:
         """The sandwich for these weights, with Var z = A + σ² at REML's A."""
-        total = RULES["reml"].estimate(self.sample.profile()) + self.sample.variance
+        total = FayHerriot().fit_constant(self.sample).spread + self.sample.variance
         return self.sample.units.basis.sandwich(self.weights(), total)[0]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ebformula.errors import InputError
-from ebformula.estimators.variance import RULES
+from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.numerics.arrays import Array, Indices, Matrix
 from ebformula.sample import Sample, Units
 
@@ -65,7 +65,7 @@ def _precision_weights(sample: Sample) -> Array:
         return np.ones(sample.n)
     if sample.X.shape[1] > sample.n / 2:
         sample = Sample(sample.z, Units(sample.variance, np.ones((sample.n, 1))))
-    weights = 1 / (RULES["reml"].estimate(sample.profile()) + sample.variance)
+    weights = 1 / (FayHerriot().fit_constant(sample).spread + sample.variance)
     return weights / weights.mean()
 
 

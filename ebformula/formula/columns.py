@@ -18,6 +18,7 @@ from ebformula.numerics.arrays import Array, Indices, Mask
 _NUMBER_LIKE = re.compile(r"[\s($€£<>+\-−–']*[.,]?\d[\d\s.,'’]*([eE][+\-]?\d+)?[\s%)$€£*\-]*")
 _EXACT_INTEGERS = 2**53
 
+HUGE = 1e100  # a covariate beyond this counts as infinite
 REPAIR = (
     "Correct those values or set them to NaN; pandas.read_csv has decimal=, thousands= and "
     "na_values= for this."

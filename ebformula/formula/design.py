@@ -48,7 +48,8 @@ class Design:
         cls, text: str, frame: Frame, caller: Mapping[str, Any], taken: Collection[str]
     ) -> "Design":
         """Read the terms. A dot stands for the columns that are neither `taken` nor offsets."""
-        terms, expressions, offsets = [], {}, []
+        expressions: dict[str, Expression] = {}
+        terms, offsets = [], []
         for term in _terms(text, frame, caller, taken):
             variables = [
                 f.expr for f in term.factors if f.eval_method is not Factor.EvalMethod.LITERAL
@@ -77,7 +78,15 @@ class Design:
 
     def fit(self, frame: Frame, rows: slice | Indices) -> tuple[Matrix, Array]:
         """The matrix and the offset of the fitted rows."""
-        index, values = frame.index[rows], self._evaluate(frame, rows, fitting=True)
+        index = frame.index[rows]
+        # Checked first, because one infinite value would spoil every row of scale(x).
+        for name in {
+            name for each in self.expressions.values() if each.code for name in each.columns
+        }:
+            if frame[name].is_numeric:
+                problem = f"The covariate {name!r} is infinite or undefined"
+                refuse(np.isinf(frame[name].values[rows]), index, problem, NOT_FINITE)
+        values = self._evaluate(frame, rows, fitting=True)
         for expr, value in values.items():
             label = self.expressions[expr].label
             refuse(
@@ -100,7 +109,7 @@ class Design:
         return _unwrap(self._combine(values, len(rows))), self._offset(values, len(rows))
 
     def faults(self, frame: Frame, rows: Indices) -> list[tuple[Expression, Mask, str | None]]:
-        """For each term, the rows that it cannot be made for, and any levels that the fit never saw."""
+        """Each term that fails in some rows, those rows, and any levels that the fit never saw."""
         faults: list[tuple[Expression, Mask, str | None]] = []
         for expr, value in self._evaluate(frame, rows, fitting=False).items():
             faults.append((self.expressions[expr], value.invalid(), None))
@@ -126,7 +135,7 @@ class Design:
         return values
 
     def _largest_factor(self, values: Values, n: int) -> int:
-        """The most columns that one term's factors give, after refusing a design that is too large."""
+        """The most columns that one term's factors give. A design that is too large is refused."""
         parts = [[values[f.expr] for f in term.factors if f.expr in values] for term in self.terms]
         widths = [math.prod(part.width for part in term) for term in parts]
         coded = [math.prod(x.width for x in term if isinstance(x, Levels)) for term in parts]
@@ -170,7 +179,8 @@ def _terms(
             if power.token.startswith("**") and base.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
                 name = restore(base.token)
                 raise InputError(
-                    f"A power outside I() crosses terms, so it would leave {name} unchanged. Write I({name}**2)."
+                    f"A power outside I() crosses terms, so it would leave {name} unchanged. "
+                    f"Write I({name}**2)."
                 )
         if any(token.token == "." for token in found):
             text = _expand_dot(found, frame, caller, taken)
@@ -180,8 +190,8 @@ def _terms(
     except Exception as error:
         reason = restore(str(error).split("\n")[0])
         raise InputError(
-            f"Cannot read the covariates {restore(text)!r}: {reason} Arithmetic goes inside I(), and a "
-            "name with spaces or punctuation in backticks: `my column`."
+            f"Cannot read the covariates {restore(text)!r}: {reason} Arithmetic goes inside I(), "
+            "and a name with spaces or punctuation in backticks: `my column`."
         ) from error
 
 

@@ -1,11 +1,8 @@
 """Python expressions over a frame's columns, with everything else that they use frozen."""
 
 import ast
-import builtins
 import pickle
-import unicodedata
 import warnings
-from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,11 +12,14 @@ import numpy as np
 import pandas as pd
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from ebformula.errors import InputError, user_frame
+from ebformula.errors import InputError
 from ebformula.formula.columns import Column
 from ebformula.formula.frame import Frame
-from ebformula.formula.functions import FUNCTIONS
+from ebformula.formula.functions import FUNCTIONS, Categories
+from ebformula.formula.names import Resolver, freeze
 from ebformula.formula.syntax import alias, restore
+
+_PROBE_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,7 @@ class Expression:
     code: str | None  # None if it is just a column
     frozen: bytes | None = None  # the caller's functions and constants, pickled by value
     state: dict[str, Any] = field(default_factory=dict)  # knots and centres, set on first use
+    probe: dict[str, Column] = field(default_factory=dict)  # some rows from that first use
 
     @classmethod
     def parse(cls, text: str, frame: Frame, caller: Mapping[str, Any]) -> "Expression":
@@ -44,12 +45,12 @@ class Expression:
             if frame.near_miss(label):
                 raise frame.missing(label) from error
             raise InputError(
-                f"Cannot read {label!r} as arithmetic. Write a name that has spaces or punctuation, "
-                "or is a Python keyword, in backticks: `my column`."
+                f"Cannot read {label!r} as arithmetic. Write a name that has spaces or "
+                "punctuation, or is a Python keyword, in backticks: `my column`."
             ) from error
-        resolver = _Resolver(tree, frame, caller)
+        resolver = Resolver(tree, frame, caller)
         code = ast.unparse(resolver.visit(tree))
-        return cls(label, tuple(resolver.columns), code, _freeze(resolver.borrowed, label))
+        return cls(label, tuple(resolver.columns), code, freeze(resolver.borrowed, label))
 
     @cached_property
     def _borrowed(self) -> dict[str, Any]:
@@ -59,16 +60,41 @@ class Expression:
         return {name: value for name, value in self.__dict__.items() if name != "_borrowed"}
 
     def evaluate(self, columns: Mapping[str, Column]) -> Any:
-        """The value, given each of its columns."""
+        """The value, given each of its columns. Later calls must agree with the first."""
         if self.code is None:
             return columns[self.columns[0]]
+        if self.probe and not self._is_row_wise:
+            raise InputError(
+                f"{self.label!r} depends on the other rows, so it would mean something else for "
+                "rows that were not fitted. Use center(x) or scale(x), which remember the fitted "
+                "rows, or compute the term as a column of the data."
+            )
+        if not self.probe:
+            for name in self.columns:
+                n = len(columns[name].values)
+                self.probe[name] = columns[name].take(np.arange(0, n, n // _PROBE_ROWS + 1))
+        return self._run(self.code, columns)
+
+    @cached_property
+    def _is_row_wise(self) -> bool:
+        """Whether the value of a row is the same whichever rows come with it."""
+        n, code = len(self.probe[self.columns[0]].values), self.code or ""
+        whole = _as_table(self._run(code, self.probe), n)
+        for rows in (np.arange(n // 2 + 1), np.arange(n - 1, n // 2 - 1, -1)):
+            part = self._run(code, {name: column.take(rows) for name, column in self.probe.items()})
+            found, expected = _as_table(part, len(rows)), whole[rows]
+            if found.shape != expected.shape or not _same(found, expected):
+                return False
+        return True
+
+    def _run(self, code: str, columns: Mapping[str, Column]) -> Any:
         # Copies, since a user's function may write to its argument.
         series = {alias(name): pd.Series(columns[name].values, copy=True) for name in self.columns}
         try:
             # Values that are not finite are reported afterwards, with their rows.
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 return stateful_eval(
-                    self.code, FUNCTIONS | self._borrowed | series, {}, self.state, None
+                    code, FUNCTIONS | self._borrowed | series, {}, self.state, None
                 )
         except Exception as error:
             others = [name for name in self.columns if not columns[name].is_numeric]
@@ -76,110 +102,23 @@ class Expression:
                 f" Column {others[0]!r} does not hold numbers; convert it first." if others else ""
             )
             raise InputError(
-                f"Cannot evaluate {self.label!r}: {type(error).__name__}: {restore(str(error))}.{hint}"
+                f"Cannot evaluate {self.label!r}: {type(error).__name__}: "
+                f"{restore(str(error))}.{hint}"
             ) from error
 
 
-def caller_names() -> Mapping[str, Any]:
-    """The names in scope where the user called into the package."""
-    frame = user_frame()[0]
-    return ChainMap(dict(frame.f_locals), frame.f_globals)
+def _as_table(value: Any, n: int) -> Any:
+    """Any term's value as an array with n rows."""
+    value = value.data if isinstance(value, Categories) else value
+    table = np.column_stack(list(value.values())) if isinstance(value, dict) else np.asarray(value)
+    return table if table.ndim else np.full(n, table)
 
 
-class _Resolver(ast.NodeTransformer):
-    """Renames columns to their aliases, and collects what must come from the caller."""
-
-    def __init__(self, tree: ast.Expression, frame: Frame, caller: Mapping[str, Any]) -> None:
-        self.frame, self.caller, self.whole = frame, caller, tree.body
-        self.columns: dict[str, None] = {}
-        self.borrowed: dict[str, Any] = {}
-        # Python normalises identifiers, so that µ is read as μ.
-        self.spellings = {unicodedata.normalize("NFKC", name): name for name in frame.names}
-        nodes = list(ast.walk(tree))
-        self.called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
-        self.settings = {id(node.value) for node in nodes if isinstance(node, ast.keyword)}
-        self.owners = {id(node.value) for node in nodes if isinstance(node, ast.Attribute)}
-        self.local = {node.arg for node in nodes if isinstance(node, ast.arg)} | {
-            node.id
-            for node in nodes
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        }
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        dotted = ast.unparse(node)
-        if dotted in self.spellings and id(node) not in self.called:
-            return self._column(dotted)
-        if node is self.whole and self.frame.near_miss(dotted):
-            raise self.frame.missing(dotted)
-        return self.generic_visit(node)
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        name, called = restore(node.id), id(node) in self.called
-        if node.id in self.local:
-            return node
-        if not called and (name in self.frame.names or name in self.spellings):
-            return self._column(name)
-        if node is self.whole or name != node.id:
-            raise self.frame.missing(name)
-        used_as_value = not called and id(node) not in self.owners
-        if name in self.caller and (
-            name not in FUNCTIONS or _overrides(name, self.caller[name], called)
-        ):
-            self._borrow(node, called)
-        elif name not in FUNCTIONS and not hasattr(builtins, name):
-            if called:
-                raise InputError(
-                    f"The formula calls {name}(), which is not defined. Import it first."
-                )
-            raise self.frame.missing(name)
-        elif used_as_value and self.frame.near_miss(name):
-            raise self.frame.missing(name)
-        return node
-
-    def _column(self, name: str) -> ast.Name:
-        name = name if name in self.frame.names else self.spellings[name]
-        self.columns[name] = None
-        return ast.Name(alias(name), ast.Load())
-
-    def _borrow(self, node: ast.Name, called: bool) -> None:
-        value = self.caller[node.id]
-        if not called and id(node) not in self.settings:
-            listed = isinstance(value, list | tuple) or np.ndim(getattr(value, "shape", 0)) > 0
-            per_row = listed and np.ndim(value) > 0 and len(value) == len(self.frame)
-            if per_row or self.frame.near_miss(node.id):
-                advice = "A variable of that name exists, but values for each row must be columns."
-                raise self.frame.missing(node.id, advice)
-        self.borrowed[node.id] = value
-
-
-def _overrides(name: str, value: Any, called: bool) -> bool:
-    """Whether the caller's name wins over ours: a constant `scale` does, as a value only.
-
-    An imported `C` or `log` would not remember levels or take arrays, so only a function that the
-    caller wrote replaces one of ours.
-    """
-    if not called:
-        return not callable(value)
-    module = getattr(value, "__module__", None) or ""
-    return callable(value) and hasattr(value, "__code__") and not module.startswith(_LIBRARIES)
-
-
-_LIBRARIES = ("formulaic", "patsy", "sklearn", "numpy", "scipy")
+def _same(found: Any, expected: Any) -> bool:
+    if found.dtype.kind in "biuf" and expected.dtype.kind in "biuf":
+        return np.allclose(found, expected, rtol=1e-9, atol=1e-300, equal_nan=True)
+    return np.array_equal(found.astype(str), expected.astype(str))
 
 
 def _is_literal(text: str) -> bool:
     return text.replace(".", "", 1).isdigit()
-
-
-def _freeze(borrowed: dict[str, Any], label: str) -> bytes | None:
-    if not borrowed:
-        return None
-    import cloudpickle
-
-    try:
-        return cloudpickle.dumps(borrowed)
-    except Exception as error:
-        raise InputError(
-            f"{label!r} uses {', '.join(borrowed)}, which cannot be copied for later predictions "
-            f"({error}). Compute the term as a column of the data."
-        ) from error

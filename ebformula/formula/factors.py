@@ -8,7 +8,7 @@ import pandas as pd
 from formulaic.transforms import C
 
 from ebformula.errors import InputError, warn
-from ebformula.formula.columns import Column, as_numbers, dates_error, normalise
+from ebformula.formula.columns import HUGE, Column, as_numbers, dates_error, normalise
 from ebformula.formula.frame import as_series
 from ebformula.formula.functions import Categories
 from ebformula.formula.messages import listing, refuse
@@ -28,8 +28,8 @@ class Numbers:
         return len(self.columns)
 
     def invalid(self) -> Mask:
-        """Rows with a value that is not finite."""
-        return ~np.all([np.isfinite(column) for column in self.columns], axis=0)
+        """Rows with a value that is not finite, or whose square would not be."""
+        return ~np.all([np.abs(column) < HUGE for column in self.columns], axis=0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from ebformula.numerics.arrays import Array, Indices
 
 
 class Frame:
-    """A table read by position. Columns are converted when first used, and the source never changes."""
+    """A table read by position. Columns are converted on first use; the source never changes."""
 
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
@@ -125,7 +125,7 @@ def as_series(values: Any, argument: str) -> pd.Series:
 
 
 def check_index(index: pd.Index, other: pd.Index, name: str, other_name: str) -> None:
-    """Refuse pandas objects that could be matched by label or by position, with different results."""
+    """Refuse pandas objects for which matching by label and by position would differ."""
     if not index.equals(other):
         raise InputError(
             f"{name} and {other_name} have different indexes, so their rows may not correspond. "

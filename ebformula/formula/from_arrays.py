@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from ebformula.errors import InputError
-from ebformula.formula.columns import as_numbers, normalise
+from ebformula.formula.columns import HUGE, as_numbers, normalise
 from ebformula.formula.frame import Frame, as_series, shared_index
 from ebformula.formula.messages import refuse
 from ebformula.formula.reader import Covariates, Reader, Source, has_response
@@ -116,12 +116,12 @@ class _Matrices(Source):
 def _holes(matrix: Matrix, names: list[str], index: pd.Index) -> dict[str, Mask]:
     """Each column's missing rows. An infinite value is an error."""
     with np.errstate(invalid="ignore", over="ignore"):
-        suspects = np.flatnonzero(~np.isfinite(np.ones(len(index)) @ matrix))
+        suspects = np.flatnonzero(~(np.abs(np.ones(len(index)) @ matrix) < HUGE))
     holes = {}
     for k in suspects:
         column = sparse.csr_array(matrix[:, [k]]).toarray()[:, 0]
         refuse(
-            np.isinf(column),
+            np.abs(column) >= HUGE,
             index,
             f"The covariate {names[k]!r} is infinite",
             "Correct it, or set it to NaN.",

@@ -60,7 +60,8 @@ class FormulaReader(Reader):
         if has_response(frame, self.z.columns, self.error.columns, covariates):
             observed = self._observe(frame)
         else:
-            observed = self.response.observe(*np.full((2, len(frame)), np.nan), frame.index)
+            nothing = np.full(len(frame), np.nan)
+            observed = self.response.observe(nothing, nothing, frame.index)
         return frame, self.lay_out_new(observed, _Table(self, frame, strict=True), frame.index)
 
     def _observe(self, frame: Frame) -> Observations:
@@ -74,8 +75,8 @@ class FormulaReader(Reader):
             raise InputError(f"The response {self.z.label!r} must use a column of the data.")
         if own <= used:
             raise InputError(
-                f"The response {self.z.label!r} is also among the covariates, where its noise would "
-                "pass for signal. Remove it from the right of the ~."
+                f"The response {self.z.label!r} is also among the covariates, where its noise "
+                "would pass for signal. Remove it from the right of the ~."
             )
         if len(self.designs) > 1 and (self.designs[1].offsets or not len(self.designs[1].terms)):
             raise InputError(f"scale needs a term, and takes no offset. {_SCALE_FORM}")
@@ -108,8 +109,8 @@ class _Table(Source):
             held_rows.reset(token)
         if np.any(held):
             warn(
-                f"A covariate in {rows_of(self.frame.index[rows], np.any(held, axis=0))} is outside the "
-                "range that its spline was fitted on, and is held at the boundary."
+                f"A covariate in {rows_of(self.frame.index[rows], np.any(held, axis=0))} is "
+                "outside the range that its spline was fitted on, and is held at the boundary."
             )
         return _covariates(matrices), rows
 

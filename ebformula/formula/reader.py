@@ -149,8 +149,8 @@ def _predicted(
         and not (known := units.basis.estimable(units.X, covariates.X)).all()
     ):
         warn(
-            f"The prior mean in {rows_of(index[rows], ~known)} depends on a column that was dropped "
-            "as aliased, such as an empty cell. Its coefficient is taken to be zero."
+            f"The prior mean in {rows_of(index[rows], ~known)} depends on a column that was "
+            "dropped as aliased, such as an empty cell. Its coefficient is taken to be zero."
         )
     sampled = observed.variance[rows] > 0
     return tuple(

@@ -57,7 +57,8 @@ class Response:
         transform = DELTA_TRANSFORMS.get(self.transform or "")
         if transform is not None:
             low, high = transform.bounds
-            problem = f"The {transform.name} transform needs {low:g} < z < {high:g}, but {self.z_name!r} is outside"
+            domain = f"The {transform.name} transform needs {low:g} < z < {high:g}"
+            problem = f"{domain}, but {self.z_name!r} is outside that range"
             refuse(transform.outside(fitted), index, problem, _OUTSIDE)
             fitted, se = transform.forward(fitted), se * transform.slope(fitted)
         extreme = (
@@ -89,7 +90,7 @@ class Response:
         return Observations(share, np.sqrt(inside * (1 - inside) / size), z, 0.25 / size, Arcsine())
 
     def check_spread(self, z: Array, variance: Array, index: pd.Index) -> None:
-        """Check the fitted rows' standard errors against one another, and against the spread of z."""
+        """Check the fitted rows' standard errors against one another and the spread of z."""
         if variance.max() > _SE_RATIO**2 * variance.min():
             far = np.abs(np.log(variance / np.median(variance))) >= np.log(_SE_RATIO)
             problem = f"{self.se_name!r} spans more than 12 orders of magnitude; it is extreme"
@@ -113,8 +114,8 @@ class Response:
 
 _MISSING_CODES = "Correct it, or set it to NaN if it is a code for a missing value."
 _ZERO_SE = (
-    'If those values are known exactly, as in a census, pass zero_se="exact". If the zero means that '
-    'no error could be estimated, as from a sample of one, pass zero_se="missing".'
+    'If those values are known exactly, as in a census, pass zero_se="exact". If the zero means '
+    'that no error could be estimated, as from a sample of one, pass zero_se="missing".'
 )
 _OUTSIDE = (
     "For proportions, trials(n) or neff(n) after the bar take 0 and 1; otherwise set those rows to "

@@ -50,7 +50,7 @@ class Outline:
         """Split at the top-level ~ and |, which must appear as one of the `shape`s says."""
         if not isinstance(formula, str):
             raise InputError(f"The formula must be a string; got {type(formula).__name__}. {form}")
-        text = protect(" ".join(formula.splitlines()))
+        text = " ".join(protect(formula).splitlines())
         marks = _marks(text, formula, form)
         found = "".join(text[k] for k in marks)
         if found not in shape:
@@ -87,8 +87,8 @@ def _marks(text: str, formula: str, form: str) -> list[int]:
                 marks += inside
             elif inside and len(marks) < 2:
                 raise InputError(
-                    f"The formula {formula!r} has a bar or ~ inside brackets. Each unit already has "
-                    f"its own random effect, and fixed effects are C(g). {form}"
+                    f"The formula {formula!r} has a bar or ~ inside brackets. Each unit already "
+                    f"has its own random effect, and fixed effects are C(g). {form}"
                 )
     if depth:
         raise InputError(f"The formula {formula!r} has an unmatched bracket. {form}")

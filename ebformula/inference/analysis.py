@@ -66,7 +66,7 @@ class Analysis:
     def replicate(
         self, parts: list["Part"], noise: Noise
     ) -> list[tuple[Posterior, BayesPosterior]]:
-        """Draw from the reference and refit. For each part: the refit's view, and the reference's."""
+        """Draw from the reference and refit. Each part gets the refit's view and the truth's."""
         responses = self.fitted.simulate(noise)
         refit, pairs = self.fit.refit(responses), []
         for part in parts:

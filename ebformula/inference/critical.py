@@ -46,7 +46,9 @@ def robust_critical_value(
     if not (np.all(moments >= 0) and np.all(kurtosis >= 1) and np.all((level > 0) & (level < 1))):
         raise InputError("m2 must be at least 0, kappa at least 1, and alpha between 0 and 1.")
     if moments.size > _TABLE_FROM and kurtosis.size == level.size == 1:
-        ratio = inflation(kurtosis.item(), level.item(), spacing=0.02)(moments).reshape(shape)
+        ratio: Array = inflation(kurtosis.item(), level.item(), spacing=0.02)(moments).reshape(
+            shape
+        )
     else:
         flat = [np.broadcast_to(x, shape).ravel() for x in (moments, kurtosis, level)]
         ratio = np.empty(len(flat[0]))

@@ -49,7 +49,7 @@ def shorten(step: Array, change: Array, most: float = 3.0) -> Array:
 
 
 def best_start(outcomes: list[tuple[Array, Array, Mask]]) -> tuple[Array, Mask]:
-    """Each member's best parameters over several runs of `ascend`, and whether that run converged."""
+    """Each member's best parameters over several runs of `ascend`, and whether they settled."""
     points, values, done = map(np.stack, zip(*outcomes, strict=True))
     # A later start must win by more than the stopping rule's slack.
     best = (values >= values.max(axis=0) - 1e-7).argmax(axis=0), np.arange(values.shape[1])

@@ -50,8 +50,8 @@ class Coordinates:
         n, p = X.shape
         if isinstance(X, np.ndarray):
             check_size(n, p, p)
-            absorbed, others, means = np.arange(0), np.arange(p), np.zeros((0, p))
-            explained = np.zeros(p)
+            absorbed: Indices = np.arange(0)
+            others, means, explained = np.arange(p), np.zeros((0, p)), np.zeros(p)
         else:
             absorbed = _disjoint_columns(X)
             others = np.setdiff1d(np.arange(p), absorbed)
@@ -62,8 +62,8 @@ class Coordinates:
             means = (block.T @ X) / sizes[:, None]
             X, explained = X - block @ means, sizes @ means**2
         # Householder steps keep the digits that X′X would lose on, say, a cubic in the year.
-        parts = [np.linalg.qr(X[rows], mode="r") for rows in pieces(n, 16)]
-        triangle = parts[0] if len(parts) == 1 else np.linalg.qr(np.vstack(parts), mode="r")
+        parts = [_triangle(X[rows]) for rows in pieces(n, 16)]
+        triangle = parts[0] if len(parts) == 1 else _triangle(np.vstack(parts))
         kept, rotation = _independent(triangle, np.sqrt((triangle**2).sum(axis=0) + explained))
         return cls(absorbed, others[kept], means[:, kept], rotation)
 
@@ -78,6 +78,10 @@ class Coordinates:
         tail = tail @ self.rotation.T
         both = np.concatenate([head - tail @ self.means.T, tail], axis=-1)
         return both[..., np.argsort(np.concatenate([self.absorbed, self.others]))]
+
+
+def _triangle(matrix: Array) -> Array:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def _disjoint_columns(X: Matrix) -> Indices:
@@ -96,7 +100,7 @@ def _independent(triangle: Array, norms: Array) -> tuple[Indices, Array]:
     """Drop each column that those before it span, as R does; invert the root of the rest."""
     kept = np.flatnonzero(norms > 0)
     while True:
-        root = np.linalg.qr(triangle[:, kept] / norms[kept], mode="r")
+        root = _triangle(triangle[:, kept] / norms[kept])
         tiny = np.abs(root.diagonal()) < 1 / _ALIASED
         rank = int(tiny.argmax()) if tiny.any() else len(root)
         inverse = np.linalg.inv(root[:rank, :rank])

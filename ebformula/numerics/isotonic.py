@@ -1,11 +1,13 @@
 """Monotone shrinkage: weighted isotonic regression over the distinct variances."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from ebformula.numerics.arrays import Array, Indices
 
+_EXPONENTS = 800  # the range of powers of two that one call may use
 _TIE = 1e-12  # variances that differ by rounding alone are one variance
 
 
@@ -49,8 +51,17 @@ def monotone_shrinkage(squares: Array, credit: Array) -> Array:
     from scipy.optimize import isotonic_regression
 
     # A residual of exactly zero still pulls b upwards, but the library refuses a zero weight.
-    weights = np.maximum(squares, 1e-14 * credit)
+    weights = np.maximum(squares, 1e-14 * credit, order="C")
     targets = credit / weights
-    for target, weight in zip(targets, weights, strict=True):
-        target[:] = isotonic_regression(target, weights=weight).x
-    return np.minimum(targets, 1, out=targets)
+    # Many rows go through one call: each is lifted above the one before by a power of two, which
+    # is exact and stops any pooling between them.
+    lowest, highest = np.frexp([targets.min(axis=1), targets.max(axis=1)])[1]
+    rises = highest - lowest + 1
+    floors = np.cumsum(rises) - rises
+    lifts = np.ldexp(1.0, floors % _EXPONENTS - lowest - _EXPONENTS // 2)[:, None]
+    targets *= lifts
+    edges = [0, *np.flatnonzero(np.diff(floors // _EXPONENTS)) + 1, len(targets)]
+    for start, stop in pairwise(edges):
+        joined = targets[start:stop].reshape(-1)
+        joined[:] = isotonic_regression(joined, weights=weights[start:stop].ravel()).x
+    return np.minimum(targets / lifts, 1)

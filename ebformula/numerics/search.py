@@ -16,7 +16,7 @@ from ebformula.numerics.arrays import Array, Indices
 
 ORDER = 16
 NODES: Array = chebyshev.chebpts2(ORDER)
-TO_CHEBYSHEV: Array = np.linalg.inv(chebyshev.chebvander(NODES, ORDER - 1))
+TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(NODES, ORDER - 1))
 
 _PANEL = 2.0
 _STEPS = 128
@@ -24,7 +24,7 @@ _STEP = 2 / _STEPS
 _SCAN = chebyshev.chebvander(np.arange(_STEPS) * _STEP - 1, ORDER - 1).T
 _DEGREES = np.arange(ORDER)
 _TO_POWERS = np.array(
-    [np.pad(chebyshev.cheb2poly(np.eye(ORDER)[k]), (0, ORDER - 1 - k)) for k in _DEGREES]
+    [np.pad(chebyshev.cheb2poly(np.eye(ORDER)[k]), (0, ORDER - 1 - k)) for k in range(ORDER)]
 )
 _DERIVATIVE = np.diag(_DEGREES[1:].astype(float), -1)
 

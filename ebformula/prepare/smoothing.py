@@ -7,9 +7,10 @@ import pandas as pd
 
 from ebformula.errors import InputError
 from ebformula.formula.design import Design
-from ebformula.formula.expression import Expression, caller_names
+from ebformula.formula.expression import Expression
 from ebformula.formula.frame import Frame
 from ebformula.formula.messages import refuse
+from ebformula.formula.names import caller_names
 from ebformula.formula.response import read_numbers
 from ebformula.formula.syntax import Outline
 from ebformula.sample import Units

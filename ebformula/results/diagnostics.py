@@ -88,7 +88,7 @@ class Diagnostics:
             "Brown's goodness of fit": describe_test(self.brown),
             "Precision predicts the effect": describe_test(self.precision_test),
             "Median CV, direct and shrunken": ", ".join(medians),
-            f"Units with CV under {self.cv_threshold:g}": f"{before} direct, {after} shrunken, of {len(self.cv)}",
+            f"Units with CV under {self.cv_threshold:g}": f"{before} direct, {after} shrunken",
         }
         return SafeSummary([Table.of_facts("Diagnostics", facts)], []).as_text()
 
@@ -97,5 +97,4 @@ def describe_test(test: ChiSquareTest | None) -> str | None:
     """The statistic and its p-value."""
     if test is None:
         return None
-    p = p_value(test.pvalue)
-    return f"χ²({test.df}) = {number(test.statistic)}, p {p.replace('<', '< ') if '<' in p else '= ' + p}"
+    return f"χ²({test.df}) = {number(test.statistic)}, p-value {p_value(test.pvalue)}"

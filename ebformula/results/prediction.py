@@ -127,6 +127,7 @@ class Prediction:
         analysis = self._estimates.analysis
         if not analysis.has_prior:
             warn(
-                f"{analysis.fit.estimator.name} fits no prior, so this rests on a working posterior: "
-                'normal, about its estimate, with its MSE. "reml", "hb" and "npmle" have true ones.'
+                f"{analysis.fit.estimator.name} fits no prior, so this rests on a working "
+                'posterior: normal, about its estimate, with its MSE. "reml", "hb" and "npmle" '
+                "have true ones."
             )

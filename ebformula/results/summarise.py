@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ebformula.inference.analysis import Analysis
 from ebformula.inference.benchmark import Benchmarked
 from ebformula.inference.replicates import Plan, default_reps
 from ebformula.inference.risk import Risk
@@ -44,36 +45,28 @@ def _facts(results: "Results", risk: Risk, alpha: float) -> dict[str, str | None
     estimates, reader = results._estimates, results._reader
     analysis, transform = estimates.analysis, estimates.layout.observations.transform
     counts = np.bincount(estimates.layout.status, minlength=len(Status))
-    source = analysis.reference.estimator.name
-    bootstrap = "parametric bootstrap" + (
-        ""
-        if analysis.reference is analysis.fit
-        else f" from {source}'s normal prior"
-        if analysis.reference is analysis.normal
-        else f" from {source}'s prior"
-    )
-    formula = "posterior variance" if analysis.fitted.has_own_law else "second-order formula"
+    scale = "for coefficients, A, γ and risk; original for estimates"
+    gain = f"{1 - risk.relative:.1%} less squared error (se {risk.se / risk.direct:.1%})"
     return {
         "Formula" if reader.formula else "Response": reader.formula or reader.response.z_name,
         "Method": results.method,
-        "Units": ", ".join(
-            f"{counts[status]:,} {status.label}" for status in Status if counts[status]
-        ),
-        "Scale": transform
-        and f"{transform.name} for coefficients, A, γ and risk; original for estimates",
-        "Benchmarked": _benchmark(estimates) if isinstance(estimates, Benchmarked) else None,
+        "Units": ", ".join(f"{counts[kind]:,} {kind.label}" for kind in Status if counts[kind]),
+        "Scale": None if transform is None else f"{transform.name} {scale}",
+        "Benchmarked": f"by {estimates.method}" if isinstance(estimates, Benchmarked) else None,
         **_spread(results, alpha),
         "Log-likelihood": _likelihood(results),
-        "Risk": f"{number(risk.estimate)} (se {risk.se:.2g}), against {number(risk.direct)} for the direct estimates",
-        "Estimated gain": f"{1 - risk.relative:.1%} less squared error (se {risk.se / risk.direct:.1%})",
-        "MSE of each unit": bootstrap if analysis.fitted.formula_mse is None else formula,
-        "Posterior": None if analysis.has_prior else "a working one only: the method fits no prior",
+        "Risk": f"{number(risk.estimate)} (se {risk.se:.2g}); direct, {number(risk.direct)}",
+        "Estimated gain": gain,
+        "MSE of each unit": _mse_kind(analysis),
+        "Posterior": None if analysis.has_prior else "a working one only: the method has no prior",
         "Precision test": describe_test(analysis.precision_test),
     }
 
 
-def _benchmark(estimates: Benchmarked) -> str:
-    return f"by {estimates.method}, to {len(estimates.targets)} target(s); the MSE includes the adjustment"
+def _mse_kind(analysis: Analysis) -> str:
+    if analysis.fitted.formula_mse is not None:
+        return "posterior variance" if analysis.fitted.has_own_law else "second-order formula"
+    return f"parametric bootstrap from the prior of {analysis.reference.estimator.name}"
 
 
 def _spread(results: "Results", alpha: float) -> dict[str, str]:
@@ -113,8 +106,8 @@ def _notes(results: "Results", risk: Risk) -> list[str]:
     posterior = analysis.fitted.posterior
     if posterior.linear is not None and np.max(posterior.gamma) < 1e-9:
         notes.append(
-            "A is estimated as 0, so the estimates are the prior mean and no unit's own data count. "
-            'If the units surely differ, "amrl" and "hb" keep A positive.'
+            "A is estimated as 0, so the estimates are the prior mean and no unit's own data "
+            'count. If the units surely differ, "amrl" and "hb" keep A positive.'
         )
     test = analysis.precision_test
     if test is not None and test.pvalue < 0.05 and analysis.has_prior:

@@ -1,0 +1,46 @@
+"""A design-based check: 200 surveys of the same 303 districts, a fifth of them not sampled."""
+
+import pandas as pd
+from study import main, repeat, show
+
+import ebformula as ebf
+
+COVARIATES = "low_income + asian + black + hispanic + salary + pupils_per_teacher + college_prep"
+
+
+# The survey is drawn without replacement, so its effective size is larger than its count.
+FORMULAS = {
+    "trials(surveyed)": f"above ~ {COVARIATES} | trials(surveyed)",
+    "trials(effective)": f"share * effective ~ {COVARIATES} | trials(effective)",
+    "neff(effective)": f"share ~ {COVARIATES} | neff(effective)",
+}
+
+
+def survey_trial(seed, method, size):
+    data = ebf.datasets.load_schools(seed, not_sampled=0.2)
+    frame = ebf.eb(FORMULAS[size], data).fit(method).summary_frame()
+    figures = {
+        "direct": (frame.direct - data.truth) ** 2,
+        "true": (frame.estimate - data.truth) ** 2,
+        "stated": frame.mse,
+        "coverage": data.truth.between(frame.ci_lower, frame.ci_upper),
+    }
+    return pd.DataFrame(figures).groupby(frame.status).mean().T.unstack().to_dict()
+
+
+def survey():
+    rows = {}
+    for method, size in [*(("reml", size) for size in FORMULAS), ("sure2", "trials(effective)")]:
+        means = repeat(survey_trial, 200, method, size).mean()
+        for status in ("shrunk", "not sampled"):
+            rows[f"`{method}`, `{size}`, {status}"] = {
+                "direct MSE": f"{means[status, 'direct']:.5f}" if status == "shrunk" else "",
+                "true MSE": f"{means[status, 'true']:.5f}",
+                "stated / true": f"{means[status, 'stated'] / means[status, 'true']:.3f}",
+                "coverage": f"{means[status, 'coverage']:.3f}",
+            }
+    show("Proportions in 200 surveys", rows, "method, response, districts")
+
+
+if __name__ == "__main__":
+    main(survey)
