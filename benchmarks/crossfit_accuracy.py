@@ -10,6 +10,7 @@ but `scale` runs.
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -151,6 +152,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
 }
 
 if __name__ == "__main__":
+    # Small draws leave some levels of a factor empty, and their columns are rightly dropped.
+    warnings.filterwarnings("ignore", "Dropped .*aliased")
     with threadpool_limits(1):
         for section in sys.argv[1:] or [name for name in SECTIONS if name != "scale"]:
             print(f"\n## {section}\n")

@@ -91,7 +91,7 @@ FUNCTIONS: dict[str, Design] = {
     "skewed covariates": skewed,
 }
 
-# These were written after the learner was finished.
+# These were written after the learner was tuned; only the checkerboard has influenced it since.
 FRESH_FUNCTIONS: dict[str, Design] = {
     "checkerboard": uniform(5, lambda x: 4 * ((np.floor(3 * x[0]) + np.floor(3 * x[1])) % 2)),
     "ring": normal(6, lambda x: 4 * np.exp(-2 * (np.hypot(x[0], x[1]) - 1.2) ** 2)),

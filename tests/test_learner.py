@@ -21,6 +21,7 @@ FUNCTIONS = {
     "line": lambda x: 4 * x[0] - 2 * x[1],
     "curves": lambda x: 2 * np.sin(9 * x[0]) + 8 * np.abs(x[1] - 0.5),
     "box": lambda x: 5.0 * (x[0] > 0.3) * (x[1] < 0.6),
+    "checkerboard": lambda x: 8 * ((np.floor(3 * x[0]) + np.floor(3 * x[1])) % 2),
     "three-way": lambda x: 60 * (x[0] - 0.5) * (x[1] - 0.5) * (x[2] - 0.5),
     "regimes": lambda x: np.where(x[0] > 0.5, 4 * np.sin(7 * x[1]), 6 * x[2]),
     "ridge": lambda x: 3 * np.sin(3 * x.sum(axis=0)),

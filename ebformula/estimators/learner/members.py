@@ -85,8 +85,9 @@ def _search(sample: Sample, encoder: Encoder) -> tuple[list[Posterior], list[int
     ranked = smooths.rank(smooths.strength(empty), fits[0].used)
     rules = RuleProposer(sample, ranked[:_RULE_COLUMNS])
     indices = IndexProposer(sample, ranked[: min(_INDEX_COLUMNS, sample.n // 4)])
-    for proposer, rounds in (rules, 10), (indices, 5):
-        fits.append(climb(empty, [proposer], rounds, rival=max(fit.score for fit in fits)))
+    # Rules can gain little until several fit together, so that search is never cut short.
+    fits.append(climb(empty, [rules], rounds=10))
+    fits.append(climb(empty, [indices], rounds=5, rival=max(fit.score for fit in fits)))
     fits.sort(key=lambda fit: fit.score)
     best = climb(fits[-1], [smooths, rules, indices, RegimeProposer(sample)], rounds=6)
     return (fits if best is fits[-1] else [*fits, best]), ranked

@@ -117,8 +117,10 @@ class RuleProposer:
 
     def _seeds(self, rules: list[Rule], residuals: Array) -> list[Rule]:
         """Look one condition further ahead, for interactions that have weak main effects."""
-        halves = [Rule((Ramp(j, 0.5 - TINY, 0.5 + TINY),)) for j in self._columns[:10]]
-        return list(self._children(rules[:4] + halves, residuals))
+        cuts = [(j, 0.5, TINY) for j in self._columns[:10]]
+        cuts += [(j, *tail) for j in self._columns[:6] for tail in ((0.25, -TINY), (0.75, TINY))]
+        sides = [Rule((Ramp(j, place, place + width),)) for j, place, width in cuts]
+        return list(self._children(rules[:4] + sides, residuals))
 
     def _children(self, parents: list[Rule], residuals: Array) -> Iterator[Rule]:
         """Find the best extra conditions, on binned columns first and then exactly."""

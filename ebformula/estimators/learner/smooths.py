@@ -80,6 +80,7 @@ class SmoothProposer:
     ) -> Iterator[tuple[Term, float]]:
         waves = self._waves[:3, columns].reshape(-1, self._sample.n)
         squares = self._squared_scores(waves, waves, residuals).reshape(2 * (3, len(columns)))
+        # Each function costs 2, as in Akaike's criterion, and a column not yet in use costs more.
         by_size = [squares[:k, :, :k].sum(axis=(0, 2)) - 2 * k**2 for k in (1, 2, 3)]
         novelty = np.array([j not in used for j in columns]) * np.log(len(columns))
         scores = np.max(by_size, axis=0) - novelty - novelty[:, None]

@@ -44,9 +44,8 @@ def fit_sparse(X: csr_array, y: Array, variance: Array, seed: int | None) -> Spa
     _, held_out = _random_effects(thin, groups, y - dense.predict(block), variance)
     # Fitted effects would take part of each row's noise with them; held-out ones take none.
     dense = fit_dense(block, rounded(y - held_out), variance, seed)
-    effects[thin_columns] = (
-        _random_effects(thin, groups, y - dense.predict(block), variance)[0] / sizes
-    )
+    scaled_effects, _ = _random_effects(thin, groups, y - dense.predict(block), variance)
+    effects[thin_columns] = scaled_effects / sizes
     return SparseFit(dense_columns, dense, effects)
 
 
