@@ -1,12 +1,13 @@
 """What a rule says about each unit: estimates, and the distributions behind them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from ebformula.numerics.arrays import Array, pieces
+from ebformula.numerics.arrays import Array
+from ebformula.numerics.laws import Law, Mixture
 from ebformula.sample import Sample
 
 
@@ -46,11 +47,6 @@ class Posterior:
         misfit = (self.mean - self.sample.z) ** 2
         return (misfit + self.sample.variance * (2 * self.gamma - 1)).mean(axis=1)
 
-    def given(self, z: Array) -> Self:
-        """The same rule, its tuning held fixed, on other responses: by default, to first order."""
-        mean = self.mean + self.gamma * (z - self.sample.z)
-        return replace(self, sample=self.sample.with_responses(z), mean=mean)
-
     def unobserved(self, sample: Sample) -> "Posterior":
         """The same units, had they not been sampled."""
         return Posterior(sample, self.prior_mean, self.prior_mean, np.zeros((1, 1)))
@@ -83,116 +79,37 @@ class LinearPosterior(Posterior):
         return LinearPosterior(sample, self.prior_mean, self.prior_mean, np.zeros((1, 1)))
 
 
-@dataclass(frozen=True, eq=False)
-class Mixture:
-    """A mixture of normals and atoms for each of m units. Arrays broadcast to (B, J, m)."""
+class BayesPosterior(Posterior, ABC):
+    """A true posterior."""
 
-    weights: Array
-    means: Array
-    variances: Array
-
-    def mean(self) -> Array:
-        """The (B, m) means."""
-        return (self.weights * self.means).sum(axis=1)
-
-    def variance(self) -> Array:
-        """The (B, m) variances."""
-        spread = (self.means - self.mean()[:, None]) ** 2 + self.variances
-        return (self.weights * spread).sum(axis=1)
-
-    def above(self, threshold: Array) -> Array:
-        """Each component's P(θ > threshold), before weighting."""
-        from scipy.special import ndtr
-
-        gap, sd = self.means - threshold, np.sqrt(self.variances)
-        return np.where(sd > 0, ndtr(gap / np.where(sd > 0, sd, 1)), gap > 0)
-
-    def reflect(self) -> "Mixture":
-        """The law of −θ."""
-        return replace(self, means=-self.means)
-
-    def sample(self, uniforms: Array) -> Array:
-        """Turn (R, m) uniforms into draws from the first of the batch, keeping any strata."""
-        from scipy.special import ndtri
-
-        shape = np.broadcast_shapes(self.weights.shape, self.means.shape, (1, 1, uniforms.shape[1]))
-        weights, means, variances = (
-            np.broadcast_to(part, shape)[0] for part in (self.weights, self.means, self.variances)
-        )
-        ends = weights.cumsum(axis=0)
-        chosen = np.zeros(uniforms.shape, dtype=int)
-        for end in ends[:-1]:
-            chosen += uniforms > end
-        end, weight, mean, variance = (
-            np.take_along_axis(part, chosen, axis=0) for part in (ends, weights, means, variances)
-        )
-        within = np.clip(1 - (end - uniforms) / np.maximum(weight, 1e-300), 1e-12, 1 - 1e-12)
-        return mean + np.sqrt(variance) * ndtri(within)
-
-    def update(self, z: Array, variance: Array) -> tuple["Mixture", Array]:
-        """Bayes' rule for (B, m) observations. Also returns their log marginal densities."""
-        total, gap = self.variances + variance, z[:, None] - self.means
-        with np.errstate(divide="ignore"):
-            logs = np.log(self.weights) - (np.log(2 * np.pi * total) + gap**2 / total) / 2
-        peak = logs.max(axis=1, keepdims=True)
-        weights = np.exp(logs - peak)
-        density, gamma = weights.sum(axis=1, keepdims=True), self.variances / total
-        updated = Mixture(weights / density, self.means + gamma * gap, gamma * variance)
-        return updated, (peak + np.log(density))[:, 0]
-
-
-@dataclass(frozen=True, eq=False)
-class Law:
-    """A `Mixture` for each of n units, formed a few units at a time so that memory is bounded."""
-
-    n: int
-    width: int  # B × J
-    at: Callable[[slice], Mixture]
-
-    @classmethod
-    def normal(cls, mean: Array, variance: Array) -> "Law":
-        """Normal laws with (B, n) means."""
-        variance = np.broadcast_to(variance, (len(variance), mean.shape[1]))
-
-        def at(rows: slice) -> Mixture:
-            return Mixture(np.ones((1, 1, 1)), mean[:, None, rows], variance[:, None, rows])
-
-        return cls(mean.shape[1], len(mean), at)
-
-    def map(self, function: Callable[[Mixture, slice], Array], cost: int = 1) -> Array:
-        """Join along the last axis what `function` makes of each piece."""
-        parts = [function(self.at(rows), rows) for rows in pieces(self.n, self.width * cost)]
-        return np.concatenate(parts, axis=-1)
-
-
-@dataclass(frozen=True, eq=False)
-class BayesPosterior(Posterior):
-    """A true posterior, with a prior that the bootstrap can draw from."""
-
-    @property
-    def variance(self) -> Array:
-        """The posterior variances."""
-        raise NotImplementedError
-
+    @abstractmethod
     def law(self) -> Law:
         """The posterior distributions."""
-        raise NotImplementedError
 
+
+class PriorPosterior(BayesPosterior):
+    """The posterior under one fitted prior, which the bootstrap can draw from."""
+
+    @property
+    @abstractmethod
+    def variance(self) -> Array:
+        """The posterior variances."""
+
+    @abstractmethod
     def prior_law(self) -> Law:
         """The prior distributions, component for component with `law`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def simulate(self, noise: Callable[[], Array]) -> Array:
         """Draw responses from the prior and the sampling errors; `noise` gives (R, n) normals."""
-        from scipy.special import ndtr
 
-        uniforms = ndtr(noise())
-        effects = self.prior_law().map(lambda prior, rows: prior.sample(uniforms[:, rows]))
-        return effects + np.sqrt(self.sample.variance) * noise()
+    @abstractmethod
+    def given(self, z: Array) -> "PriorPosterior":
+        """The posterior of other responses under the same prior."""
 
 
 @dataclass(frozen=True, eq=False)
-class NormalPosterior(LinearPosterior, BayesPosterior):
+class NormalPosterior(LinearPosterior, PriorPosterior):
     """The posterior under θ_i ~ N(m_i, A_i), for which γ = A/(A + σ²)."""
 
     spread: Array
@@ -229,6 +146,10 @@ class NormalPosterior(LinearPosterior, BayesPosterior):
     def simulate(self, noise: Callable[[], Array]) -> Array:
         """Draw from the marginal N(m, A + σ²)."""
         return self.prior_mean + np.sqrt(self.spread + self.sample.variance) * noise()
+
+    def given(self, z: Array) -> "NormalPosterior":
+        """The posterior of other responses under the same prior."""
+        return self.under(self.sample.with_responses(z), self.prior_mean, self.spread)
 
     def unobserved(self, sample: Sample) -> "NormalPosterior":
         """The prior: an infinite σ² gives γ = 0."""
@@ -277,7 +198,7 @@ class MixturePrior:
 
 
 @dataclass(frozen=True, eq=False)
-class MixturePosterior(BayesPosterior):
+class MixturePosterior(PriorPosterior):
     """The posterior under a `MixturePrior`."""
 
     prior: MixturePrior
@@ -308,6 +229,14 @@ class MixturePosterior(BayesPosterior):
     def prior_law(self) -> Law:
         """The prior distributions."""
         return self.prior.law()
+
+    def simulate(self, noise: Callable[[], Array]) -> Array:
+        """Draw the effects, then the errors."""
+        from scipy.special import ndtr
+
+        uniforms = ndtr(noise())
+        effects = self.prior_law().map(lambda prior, rows: prior.sample(uniforms[:, rows]))
+        return effects + np.sqrt(self.sample.variance) * noise()
 
     def given(self, z: Array) -> "MixturePosterior":
         """The posterior of other responses under the same prior."""

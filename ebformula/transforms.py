@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from ebformula.numerics.arrays import Array, Mask
-from ebformula.posterior import Law, Mixture
+from ebformula.numerics.laws import Law, Mixture
 
 
 class Transform(ABC):

@@ -54,6 +54,27 @@ def test_scale_against_a_general_optimiser(method):
     assert "Scale" in str(results.summary())
 
 
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [
+        (
+            "reml",
+            [0.7442010564, -0.007586243268, -4.659733387, -0.0003331009, 0.3058475, 0.00742145],
+        ),
+        ("ml", [0.7441318237, -0.007584938934, -4.671161088, -0.0004296149, 0.3075645, 0.00747854]),
+    ],
+)
+def test_scale_against_metafor(method, expected):
+    """metafor 3.8-1's beta, alpha and se.alpha, on this survey written to CSV, from
+
+    rma(share, sei = se, mods = ~ low_income, scale = ~ hispanic, method = "REML" or "ML")
+    """
+    data = ebf.datasets.load_schools(seed=0)
+    results = ebf.eb("share ~ low_income | se", data, scale="~ hispanic").fit(method)
+    assert_allclose([*results.params, *results.scale_params], expected[:4], rtol=1e-5)
+    assert_allclose(results.scale_bse, expected[4:], rtol=2e-4)  # its Hessian is numerical
+
+
 def test_a_constant_scale_is_the_plain_model(data):
     scaled, plain = ebf.eb("z ~ x | se", data, scale="~ 1").fit(), ebf.eb("z ~ x | se", data).fit()
     assert_allclose(scaled.fittedvalues, plain.fittedvalues, rtol=1e-7)

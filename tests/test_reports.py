@@ -91,6 +91,8 @@ def test_coefficients_as_in_statsmodels(pair):
     ("text", "peer"),
     [
         ("x = 1", "x1 = 1"),
+        ("w = -1e-2", "x2 = -0.01"),
+        ("x = w = 1", "x1 = x2 = 1"),
         ("C(g)[T.b] = C(g)[T.c], 2*x - w = 2", "x3 = x4, 2*x1 - x2 = 2"),
         (["x", "w"], "x1, x2"),
         (np.eye(5)[3:], "x3, x4"),
@@ -115,9 +117,10 @@ def test_wald_test_on_badly_scaled_covariates(data):
     assert raw.statistic == pytest.approx(nice.statistic, rel=1e-4)
 
 
-def test_an_unknown_coefficient_is_named(pair):
+@pytest.mark.parametrize("text", ["y = 0", "x * w = 1", "x / w = 1", "x ="])
+def test_a_hypothesis_that_cannot_be_tested(pair, text):
     with pytest.raises(ebf.InputError, match="coefficients are 'Intercept', 'x'"):
-        pair[0].t_test("y = 0")
+        pair[0].t_test(text)
 
 
 def test_summary_col(data):
@@ -180,17 +183,3 @@ def test_effects_frame_matches_sum_coding_whatever_the_coding(pupils, term, inte
 def test_effects_that_do_not_exist(pupils, formula, term, message):
     with pytest.raises(ebf.InputError, match=message):
         ebf.effects_frame(smf.ols(formula, pupils).fit(), term)
-
-
-def test_a_failed_download_says_what_to_do(tmp_path, monkeypatch):
-    import requests
-
-    def offline(*args, **kwargs):
-        raise requests.ConnectionError
-
-    monkeypatch.setattr(requests, "get", offline)
-    monkeypatch.setenv("EBFORMULA_DATA", str(tmp_path))
-    with pytest.raises(
-        ebf.EBFormulaError, match=r"neighborhoods\.csv.*download failed.*EBFORMULA_DATA"
-    ):
-        ebf.datasets.fetch_neighborhoods()

@@ -33,7 +33,7 @@ class Auto(Estimator):
 
     Each candidate is charged for its own tuning, as in `Results.risk`. A quarter of the criterion
     is the weighted mean of the candidates' own risks, which stops the weights from chasing noise
-    (Q-aggregation; Bellec and Zhang 2021).
+    (Q-aggregation; Dai, Rigollet and Zhang 2012).
 
     Parameters
     ----------
@@ -172,7 +172,7 @@ class AutoFit(Fit):
         return all(fit.converged for fit in self.fits)
 
     def reference(self) -> Fit | None:
-        """The prior of the candidates with the most weight."""
+        """The prior of the candidate with the most weight."""
         leader = self.fits[int(self.weights[0].argmax())]
         return leader.reference()
 
@@ -217,11 +217,6 @@ class AveragePosterior(Posterior):
             for name in ("mean", "prior_mean", "gamma")
         )
         return cls(sample, mean, prior_mean, gamma, parts, weights)
-
-    def given(self, z: Array) -> "AveragePosterior":
-        """The same average of the frozen candidates."""
-        parts = [part.given(z) for part in self.parts]
-        return self.of(self.sample.with_responses(z), parts, self.weights)
 
     @property
     def linear(self) -> LinearPosterior | None:

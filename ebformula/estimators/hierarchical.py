@@ -11,8 +11,9 @@ from ebformula.estimators.variance import ceiling, deviance, precision
 from ebformula.numerics.arrays import Array, pieces
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.gram import Factor
+from ebformula.numerics.laws import Law, Mixture
 from ebformula.numerics.search import Curve
-from ebformula.posterior import BayesPosterior, Law, LinearPosterior, Mixture
+from ebformula.posterior import BayesPosterior, LinearPosterior
 from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 

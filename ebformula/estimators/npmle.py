@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from ebformula.errors import InputError
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.numerics.arrays import Array, pieces
+from ebformula.numerics.laws import Mixture
 from ebformula.numerics.simplex import mixture_weights
-from ebformula.posterior import Mixture, MixturePosterior, MixturePrior, Posterior
+from ebformula.posterior import MixturePosterior, MixturePrior, Posterior
 from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
@@ -24,7 +25,7 @@ class NPMLE(Estimator):
     """θ_i = m(x_i) + s(w_i)·u_i, with the law of u by maximum likelihood over all laws on a grid.
 
     m and s come from the normal model fitted by REML; without ``scale=``, s is 1. With ``log(se)``
-    in both formulas this is CLOSE (Chen 2026), and with ``z ~ 0`` it is the classical estimator.
+    in both formulas this is Chen's CLOSE, and with ``z ~ 0`` it is the classical estimator.
 
     Parameters
     ----------

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.numerics.arrays import Array
 from ebformula.posterior import Posterior
 from ebformula.protocol import Estimator, Fit
@@ -77,9 +78,9 @@ class PrecisionFit(Fit):
             self.estimator, sample, self.base, self.inner.refit(responses), self.knots
         )
 
-    def reference(self) -> Fit | None:
-        """The base's prior, which depends on σ."""
-        return self if self.inner.reference() is self.inner else None
+    def reference(self) -> Fit:
+        """REML's prior about a mean with the same spline."""
+        return WithPrecision(FayHerriot(), len(self.knots) - 1).fit(self.sample)
 
     def prior_mean_variance(self, rows: Sample | None) -> Array | None:
         """The base's."""

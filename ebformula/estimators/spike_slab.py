@@ -10,7 +10,8 @@ from ebformula.estimators.location_scale import invert_information, scale_basis,
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces, transpose
 from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
 from ebformula.numerics.basis import Basis
-from ebformula.posterior import Mixture, MixturePosterior, MixturePrior
+from ebformula.numerics.laws import Mixture
+from ebformula.posterior import MixturePosterior, MixturePrior
 from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 

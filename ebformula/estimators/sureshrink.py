@@ -15,10 +15,10 @@ _ROUNDING = 1e-9  # the best threshold is one of the |r|/σ, which must count as
 
 @dataclass(frozen=True)
 class SureShrink(Estimator):
-    """θ̂ = m + sign(r)(|r| − tσ)₊, about ordinary least squares (Donoho and Johnstone 1995).
+    """``θ̂ = m + sign(r)(|r| − tσ)₊``, about ordinary least squares (Donoho and Johnstone 1995).
 
-    t in [0, √(2 log n)] minimises mean[σ² + min(r², t²σ²) − 2σ²·1{|r| ≤ tσ}]. It suits effects of
-    which most are near the prior mean and a few are far from it.
+    t in [0, √(2 log n)] minimises ``mean[σ² + min(r², t²σ²) − 2σ²·1{|r| ≤ tσ}]``. It suits effects
+    of which most are near the prior mean and a few are far from it.
 
     Examples
     --------
@@ -34,7 +34,7 @@ class SureShrink(Estimator):
         return "sureshrink"
 
     def fit(self, sample: Sample) -> Fit:
-        """Try every |r|/σ: SURE rises between them, so its minimum is at one, or at zero."""
+        """Try every standardised residual, and zero: SURE rises between them."""
         beta, residuals = ordinary_fit(sample)
         sizes = np.abs(residuals) / np.sqrt(sample.variance)
         order = np.argsort(sizes, axis=1)
@@ -54,7 +54,11 @@ class SureShrinkFit(WeightedFit):
 
     def predict(self, sample: Sample) -> Posterior:
         """Move each z towards its prior mean by t standard errors."""
-        return _Thresholded.at(sample, self.trend(sample), self.threshold)
+        prior_mean, se = self.trend(sample), np.sqrt(sample.variance)
+        excess = np.abs(sample.z - prior_mean) - self.threshold * se
+        gamma = (excess > _ROUNDING * se).astype(float)
+        mean = prior_mean + gamma * np.copysign(excess, sample.z - prior_mean)
+        return Posterior(sample, mean, prior_mean, gamma)
 
     def weights(self) -> Array:
         """Equal."""
@@ -68,19 +72,3 @@ class SureShrinkFit(WeightedFit):
     def details(self) -> Details:
         """The threshold."""
         return Details({"Soft threshold": {"standard errors": float(self.threshold[0, 0])}})
-
-
-@dataclass(frozen=True, eq=False)
-class _Thresholded(Posterior):
-    threshold: Array
-
-    @classmethod
-    def at(cls, sample: Sample, prior_mean: Array, threshold: Array) -> "_Thresholded":
-        residuals, se = sample.z - prior_mean, np.sqrt(sample.variance)
-        excess = np.abs(residuals) - threshold * se
-        kept = excess > _ROUNDING * se
-        mean = prior_mean + np.where(kept, np.copysign(excess, residuals), 0)
-        return cls(sample, mean, prior_mean, kept.astype(float), threshold)
-
-    def given(self, z: Array) -> "_Thresholded":
-        return self.at(self.sample.with_responses(z), self.prior_mean, self.threshold)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ebformula.errors import InputError
 from ebformula.estimators.fay_herriot import FayHerriot
-from ebformula.numerics.arrays import Array, Indices, Matrix
+from ebformula.numerics.arrays import Array, Indices, Matrix, column_ranges
 from ebformula.sample import Sample, Units
 
 
@@ -31,8 +31,7 @@ class Predictor:
 
 def varying_columns(X: Matrix) -> Indices:
     """The columns that a learner can use. It fits an intercept of its own."""
-    spread = X.max(axis=0) - X.min(axis=0)
-    return np.flatnonzero(spread if isinstance(spread, np.ndarray) else spread.toarray())
+    return np.flatnonzero(column_ranges(X))
 
 
 def train(learner: Any, sample: Sample, columns: Indices, weighted: bool, seed: int) -> Predictor:

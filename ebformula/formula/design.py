@@ -4,15 +4,13 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import SimpleFormula
+from formulaic import ModelSpec, SimpleFormula
 from formulaic.materializers import PandasMaterializer
-from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.types import Factor, Term, Token
+from formulaic.parser.types import Factor, Term
 from scipy import sparse
 
 from ebformula.errors import InputError
@@ -22,12 +20,12 @@ from ebformula.formula.factors import Levels, Numbers, classify
 from ebformula.formula.frame import Frame
 from ebformula.formula.functions import Categories
 from ebformula.formula.messages import listing, refuse
-from ebformula.formula.syntax import alias, restore, tokens
+from ebformula.formula.syntax import restore
+from ebformula.formula.terms import read_terms
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 from ebformula.numerics.columns import check_size
 
 _SPARSE_FROM = 50  # columns from one term's factors
-_PARSER = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
 NOT_FINITE = "Correct the data or the term (log(0) is a common cause), or set the value to NaN."
 
 Values = dict[str, Numbers | Levels]
@@ -37,11 +35,12 @@ Values = dict[str, Numbers | Levels]
 class Design:
     """The middle of a formula. `fit` fixes its knots, centres and levels; `apply` reuses them."""
 
-    terms: Any  # formulaic's formula, and after `fit` its model spec
+    terms: SimpleFormula
     expressions: dict[str, Expression]
     offsets: list[str]
     levels: dict[str, pd.Index] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
+    spec: ModelSpec | None = None
 
     @classmethod
     def parse(
@@ -50,7 +49,7 @@ class Design:
         """Read the terms. A dot stands for the columns that are neither `taken` nor offsets."""
         expressions: dict[str, Expression] = {}
         terms, offsets = [], []
-        for term in _terms(text, frame, caller, taken):
+        for term in read_terms(text, frame, caller, taken):
             variables = [
                 f.expr for f in term.factors if f.eval_method is not Factor.EvalMethod.LITERAL
             ]
@@ -96,17 +95,15 @@ class Design:
                 NOT_FINITE,
             )
         self.levels = {k: x.data.categories for k, x in values.items() if isinstance(x, Levels)}
-        output = "sparse" if self._largest_factor(values, len(index)) > _SPARSE_FROM else "numpy"
-        matrix = self._combine(values, len(index), output=output, na_action="ignore")
-        self.terms = matrix.model_spec
-        self.names[:] = map(_column_name, self.terms.column_names)
-        return _unwrap(matrix), self._offset(values, len(index))
+        is_sparse = self._largest_factor(values, len(index)) > _SPARSE_FROM
+        matrix, self.names[:] = self._combine(values, len(index), is_sparse)
+        return matrix, self._offset(values, len(index))
 
     def apply(self, frame: Frame, rows: Indices) -> tuple[Matrix, Array]:
         """The matrix and the offset of other rows, in which `faults` finds nothing."""
         values = self._evaluate(frame, rows, fitting=False)
         values |= {k: x.recode(self.levels[k]) for k, x in values.items() if isinstance(x, Levels)}
-        return _unwrap(self._combine(values, len(rows))), self._offset(values, len(rows))
+        return self._combine(values, len(rows))[0], self._offset(values, len(rows))
 
     def faults(self, frame: Frame, rows: Indices) -> list[tuple[Expression, Mask, str | None]]:
         """Each term that fails in some rows, those rows, and any levels that the fit never saw."""
@@ -151,13 +148,26 @@ class Design:
         check_size(n, sum(widths), sum(widths) - largest * (largest > _SPARSE_FROM))
         return largest
 
-    def _combine(self, values: Values, n: int, **settings: str) -> Any:
-        context = {expr: value.value for expr, value in values.items()}
+    def _combine(self, values: Values, n: int, is_sparse: bool = False) -> tuple[Matrix, list[str]]:
+        """The matrix and its columns' names. The first call fixes how factors are coded."""
+        plain = {k: x.value for k, x in values.items() if x.is_column} | {"1": 1.0}
+        keys = [str(term.factors[0].expr) for term in self.terms if len(term.factors) == 1]
+        if len(keys) == len(self.terms) and set(keys) <= set(plain):
+            # With nothing to code or multiply, formulaic would only add a copy and a millisecond.
+            matrix = np.empty((n, len(keys)), order="F")
+            for k, key in enumerate(keys):
+                matrix[:, k] = plain[key]
+            return matrix, ["Intercept" if key == "1" else _column_name(key) for key in keys]
+        output = "sparse" if is_sparse else "numpy"
+        spec = self.spec or ModelSpec(self.terms, output=output, na_action="ignore")
         try:
-            materializer = PandasMaterializer(pd.DataFrame(index=pd.RangeIndex(n)), context=context)
-            return materializer.get_model_matrix(self.terms, **settings)
+            context = {expr: value.value for expr, value in values.items()}
+            rows = pd.DataFrame(index=pd.RangeIndex(n))
+            built = PandasMaterializer(rows, context=context).get_model_matrix(spec)
         except Exception as error:
             raise InputError(f"Cannot build the covariates: {restore(str(error))}") from error
+        self.spec = built.model_spec
+        return _unwrap(built), [_column_name(name) for name in built.model_spec.column_names]
 
     def _offset(self, values: Values, n: int) -> Array:
         total = np.zeros(n)
@@ -167,52 +177,6 @@ class Design:
                 raise InputError(f"{restore(expr)!r} must give one number for each row.")
             total += value.columns[0]
         return total
-
-
-def _terms(
-    text: str, frame: Frame, caller: Mapping[str, Any], taken: Collection[str]
-) -> list[Term]:
-    """formulaic's reading of the terms."""
-    try:
-        found = tokens(text)
-        for base, power in pairwise(found):
-            if power.token.startswith("**") and base.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
-                name = restore(base.token)
-                raise InputError(
-                    f"A power outside I() crosses terms, so it would leave {name} unchanged. "
-                    f"Write I({name}**2)."
-                )
-        if any(token.token == "." for token in found):
-            text = _expand_dot(found, frame, caller, taken)
-        return list(SimpleFormula(_PARSER.get_terms(text).root))
-    except InputError:
-        raise
-    except Exception as error:
-        reason = restore(str(error).split("\n")[0])
-        raise InputError(
-            f"Cannot read the covariates {restore(text)!r}: {reason} Arithmetic goes inside I(), "
-            "and a name with spaces or punctuation in backticks: `my column`."
-        ) from error
-
-
-def _expand_dot(
-    found: list[Token], frame: Frame, caller: Mapping[str, Any], taken: Collection[str]
-) -> str:
-    """Write out the other columns, spelled as the formula spells those that it names."""
-    spelled = {
-        restore(token.token): token.token for token in found if token.kind is Token.Kind.NAME
-    }
-    offsets = [token.token for token in found if token.token.startswith("offset(")]
-    known = {name for text in offsets for name in Expression.parse(text, frame, caller).columns}
-    others = [
-        spelled.get(name, alias(name)) for name in frame.names if name not in {*taken, *known}
-    ]
-    if not others:
-        raise InputError(
-            "The dot stands for the other columns, and there are none. Write z ~ 1 | se."
-        )
-    words = [f"{{{t.token}}}" if t.kind is Token.Kind.PYTHON else t.token for t in found]
-    return " ".join(f"({' + '.join(others)})" if word == "." else word for word in words)
 
 
 def _column_name(name: str) -> str:

@@ -27,6 +27,11 @@ class Numbers:
         """The number of columns."""
         return len(self.columns)
 
+    @property
+    def is_column(self) -> bool:
+        """Whether it is one plain column."""
+        return isinstance(self.value, np.ndarray) and self.value.ndim == 1
+
     def invalid(self) -> Mask:
         """Rows with a value that is not finite, or whose square would not be."""
         return ~np.all([np.abs(column) < HUGE for column in self.columns], axis=0)
@@ -38,6 +43,7 @@ class Levels:
 
     data: pd.Categorical
     contrasts: Any = None
+    is_column = False
 
     @property
     def value(self) -> Any:

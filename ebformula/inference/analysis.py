@@ -9,7 +9,14 @@ from ebformula.inference.intervals import EffectMoments, credible_interval, norm
 from ebformula.inference.precision import ChiSquareTest, precision_test
 from ebformula.inference.replicates import FULL_REPS, Noise, Plan, default_reps
 from ebformula.numerics.arrays import Array
-from ebformula.posterior import BayesPosterior, Law, LinearPosterior, NormalPosterior, Posterior
+from ebformula.numerics.laws import Law
+from ebformula.posterior import (
+    BayesPosterior,
+    LinearPosterior,
+    NormalPosterior,
+    Posterior,
+    PriorPosterior,
+)
 from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
@@ -65,7 +72,7 @@ class Analysis:
 
     def replicate(
         self, parts: list["Part"], noise: Noise
-    ) -> list[tuple[Posterior, BayesPosterior]]:
+    ) -> list[tuple[Posterior, PriorPosterior]]:
         """Draw from the reference and refit. Each part gets the refit's view and the truth's."""
         responses = self.fitted.simulate(noise)
         refit, pairs = self.fit.refit(responses), []
@@ -93,11 +100,11 @@ class Part:
         return self.analysis.fit.at(self.rows)
 
     @cached_property
-    def reference(self) -> BayesPosterior:
+    def reference(self) -> PriorPosterior:
         """The posterior under the prior that the bootstrap draws from."""
         reference = self.analysis.reference
         posterior = self.posterior if reference is self.analysis.fit else reference.at(self.rows)
-        if not isinstance(posterior, BayesPosterior):
+        if not isinstance(posterior, PriorPosterior):
             raise TypeError("Fit.reference() must return a fit whose posterior has a prior.")
         return posterior
 

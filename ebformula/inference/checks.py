@@ -5,7 +5,8 @@ import numpy as np
 from ebformula.inference.analysis import Part
 from ebformula.inference.precision import ChiSquareTest
 from ebformula.numerics.arrays import Array
-from ebformula.posterior import Mixture, Posterior
+from ebformula.numerics.laws import Mixture
+from ebformula.posterior import Posterior
 
 _SHAPIRO_LIMIT = 5_000  # the largest sample for which its p-value is accurate
 

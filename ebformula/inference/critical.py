@@ -16,7 +16,7 @@ _POINTS = np.linspace(0, 1, 12)
 def robust_critical_value(
     m2: ArrayLike, kappa: ArrayLike = np.inf, alpha: ArrayLike = 0.05
 ) -> Array | float:
-    """The least χ for which |N(t, 1)| > χ with average probability at most `alpha`.
+    """The least χ for which ``|N(t, 1)| > χ`` with average probability at most `alpha`.
 
     The average is over any law of the normalised bias t that has E t² = m2 and E t⁴ ≤ kappa·m2²
     (Armstrong, Kolesár and Plagborg-Møller 2022). The arguments broadcast. More than 2,000 values

@@ -9,7 +9,8 @@ from ebformula.inference.analysis import Part
 from ebformula.inference.estimates import Estimates
 from ebformula.layout import Block
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces
-from ebformula.posterior import Law, Mixture, MixturePosterior
+from ebformula.numerics.laws import Law, Mixture
+from ebformula.posterior import MixturePosterior
 
 # The χ² distance below which moving a component onto the threshold would go unnoticed. For a
 # normal prior it is reached when A + (m − threshold)² is 2.8 standard errors of A.

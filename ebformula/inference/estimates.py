@@ -13,7 +13,8 @@ from ebformula.inference.replicates import Noise, Plan
 from ebformula.inference.risk import Risk, Trial
 from ebformula.layout import Block, Layout
 from ebformula.numerics.arrays import Array, Indices
-from ebformula.posterior import BayesPosterior, Law, MixturePosterior, Posterior
+from ebformula.numerics.laws import Law
+from ebformula.posterior import MixturePosterior, Posterior, PriorPosterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +158,7 @@ class Estimates:
         variance = part.mse if transform.corrects_with_mse else part.reference.variance
         return transform.moments(Law.normal(posterior.mean, variance), block.offset)[0]
 
-    def _truth(self, block: Block, truth: BayesPosterior) -> tuple[Array, Array]:
+    def _truth(self, block: Block, truth: PriorPosterior) -> tuple[Array, Array]:
         transform = self.layout.observations.transform
         if transform is None:
             return _plus(truth.mean, block.offset), truth.variance

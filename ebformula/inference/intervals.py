@@ -6,7 +6,8 @@ import numpy as np
 
 from ebformula.inference.critical import inflation
 from ebformula.numerics.arrays import Array
-from ebformula.posterior import Law, LinearPosterior, Mixture
+from ebformula.numerics.laws import Law, Mixture
+from ebformula.posterior import LinearPosterior
 
 KINDS = ("robust", "normal", "credible")
 
@@ -51,15 +52,13 @@ class EffectMoments:
         kurtosis = _kurtosis_bound(squares, variance, second) if exchangeable else np.inf
         return cls(shift, floor, kurtosis)
 
-    def second(self, spread: Array) -> Array:
-        """E(θ − m)² for units to which the normal model gives these A."""
-        return np.maximum(spread + self.shift, self.floor)
-
     def half_length(
         self, rule: LinearPosterior, spread: Array, mean_variance: Array, alpha: float
     ) -> Array:
         """γσ·cva(b²μ₂/γ²σ²), in a form that holds at γ = 0 too."""
-        bias = (1 - rule.gamma) ** 2 * (self.second(spread) + mean_variance)
+        # A prior mean may fit the sampled units well through their σ, which the others lack.
+        shift = self.shift if rule.sample.observed else max(self.shift, 0)
+        bias = (1 - rule.gamma) ** 2 * (np.maximum(spread + shift, self.floor) + mean_variance)
         noise = rule.gamma**2 * (rule.sample.variance if rule.sample.observed else 0)
         with np.errstate(divide="ignore"):
             return np.sqrt(bias + noise) * inflation(self.kurtosis, alpha)(bias / noise)

@@ -1,8 +1,8 @@
 """The average squared error of these estimates, with the tuning's cost and without a prior.
 
 By Stein's lemma the risk is mean[(θ̂ − z)² − σ² + 2σ²·∂θ̂/∂z]. The derivative is γ, which is known,
-plus the response of the tuning. That part is measured by refitting on z + δσε and comparing with
-the frozen rule on the same responses (Efron's covariance penalty).
+plus the response of the tuning. That part is measured by refitting on z + δσε and taking away the
+response that γ accounts for (Efron's covariance penalty, with γ as a control variate).
 """
 
 from collections.abc import Callable, Mapping
@@ -16,8 +16,8 @@ from ebformula.numerics.arrays import Array
 from ebformula.posterior import Posterior
 from ebformula.protocol import Fit
 
-# A jump is crossed with probability of order δ, so a small δ rarely sees it.
-_SMOOTH_DELTA, _JUMP_DELTA = 0.001**0.5, 0.03**0.5
+# The bias is of order δ², but a jump is crossed only with probability of order δ.
+_SMOOTH_DELTA, _JUMP_DELTA = 0.001**0.5, 0.005**0.5
 
 # What is added to a fit's (B, n) estimates afterwards, as benchmarking does.
 Adjustment = Callable[[Fit], Array]
@@ -142,12 +142,11 @@ def compare(fits: Mapping[str, Fit], plan: Plan) -> dict[str, dict[str, float]]:
 def _cost(
     fit: Fit, posterior: Posterior, adjust: Adjustment | None, shift: Array | float, noise: Noise
 ) -> Array:
-    """2·mean[σε·(refitted − frozen estimates)]/δ for each replicate: (R, 1)."""
+    """2·mean[σε·(the change in the estimates, beyond γδσε)]/δ for each replicate: (R, 1)."""
     delta = _JUMP_DELTA if fit.jumps else _SMOOTH_DELTA
     errors = np.sqrt(fit.sample.variance) * noise.draw(fit.sample)
-    responses = fit.sample.z + delta * errors
-    refit = fit.refit(responses)
-    response = refit.posterior().mean - posterior.given(responses).mean
+    refit = fit.refit(fit.sample.z + delta * errors)
+    response = refit.posterior().mean - posterior.mean - delta * posterior.gamma * errors
     if adjust is not None:
         response += adjust(refit) - shift
     return 2 * (errors * response).mean(axis=1, keepdims=True) / delta

@@ -22,3 +22,9 @@ def pieces(n: int, width: int = 1) -> list[slice]:
 def transpose(matrices: Array) -> Array:
     """Transpose each matrix of a stack."""
     return matrices.swapaxes(-1, -2)
+
+
+def column_ranges(X: Matrix) -> Array:
+    """Each column's greatest value less its least."""
+    ranges = X.max(axis=0) - X.min(axis=0)
+    return ranges if isinstance(ranges, np.ndarray) else ranges.toarray().ravel()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _GREY, _BLUE, _ORANGE = "0.55", "C0", "C1"
 _LABELLED = 40  # units whose names still fit on an axis
-_DRAWN = 300  # units that can still be told apart
+_DRAWN = 200  # units that can still be told apart
 
 
 def gamma_curves(
@@ -197,8 +197,9 @@ def _figure(ax: "Axes") -> "Figure":
 
 def _thin(ordered: Any) -> Any:
     """Evenly spaced units, the extremes included."""
-    places = np.unique(np.linspace(0, len(ordered) - 1, _DRAWN).round().astype(int))
-    return ordered.take(places)
+    if len(ordered) <= 2 * _DRAWN:
+        return ordered
+    return ordered.take(np.linspace(0, len(ordered) - 1, _DRAWN).round().astype(int))
 
 
 def _count(shown: pd.DataFrame, frame: pd.DataFrame) -> str:
