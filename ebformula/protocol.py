@@ -119,6 +119,10 @@ class Fit(ABC):
         """The fitted prior that the bootstrap draws from; by default, REML's."""
         return None
 
+    def variance_correction(self, rows: Sample | None) -> Array | float:
+        """For a reference: what to add to its posterior variances to remove their bias."""
+        return 0.0
+
     def coefficients(self) -> Coefficients | None:
         """The coefficients of a linear prior mean."""
         return None

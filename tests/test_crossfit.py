@@ -1,12 +1,14 @@
 """Cross-fitting with users' learners and folds, and the average that `auto` takes."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from lightgbm import LGBMRegressor
 from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit
 from sklearn.neighbors import KNeighborsRegressor
@@ -193,6 +195,16 @@ def test_new_units_and_the_summary():
     assert np.mean((results.predict(new) - new.truth) ** 2) < 2.7  # the Bayes risk is 2
     explained = results._fit.details().tables["Signal variance"]["explained out of fold"]
     assert explained == pytest.approx(1 - 4 / data.truth.var(), abs=0.07)
+
+
+@pytest.mark.parametrize(
+    "learner", [None, GaussianProcessRegressor(alpha=1.0)], ids=["default", "dense only"]
+)
+def test_a_factor_with_many_levels(learner):
+    rng, level = np.random.default_rng(0), np.arange(800) % 80
+    truth = rng.normal(size=80)[level]
+    data = pd.DataFrame({"z": rng.normal(truth), "level": level, "truth": truth})
+    assert loss(crossfit(data, learner, formula="z ~ C(level) | 1"), data) < 0.25
 
 
 def test_more_covariates_than_units():

@@ -164,6 +164,17 @@ def test_a_covariate_of_numbers_as_text_is_ambiguous(data):
     assert_same(table(coded, "z ~ C(code) | se"), table(data, "z ~ g | se"))
 
 
+@pytest.mark.parametrize("spelling", ["A", "a.", "\N{FULLWIDTH LATIN SMALL LETTER A}"])
+def test_a_level_spelled_two_ways_is_pointed_out(data, spelling):
+    with pytest.warns(ebf.EBFormulaWarning, match="'g' has levels that look like one"):
+        table(put(data, "g", 0, spelling))
+
+
+def test_accents_are_one_level_however_they_are_encoded(data):
+    accented = put(data.replace({"g": {"c": "\u00e9"}}), "g", 2, "e\u0301")
+    assert_same(table(accented), table(data))
+
+
 def test_codes_too_long_for_a_float_stay_apart(data):
     coded = data.assign(code=2**60 + np.arange(60) % 3)
     assert_same(table(coded, "z ~ C(code) | se"), table(data, "z ~ g | se"))

@@ -142,7 +142,9 @@ def test_benchmarks_add_up_in_the_fit_and_in_every_replicate(data, method, total
     # If each replicate is benchmarked, a region's error is the gap and the posterior's alone.
     before, after = (each.aggregate("g", "n", total, reps=5) for each in (plain, results))
     reml = plain.model.fit()
-    variance = (reml.gamma * data.se**2).where(data.z.notna(), reml.prior_variance)
+    total_variance = (reml.prior_variance + data.se**2).where(reml.status == "shrunk")
+    g3 = (1 - reml.gamma) ** 2 / total_variance * 2 / np.sum(total_variance**-2)
+    variance = (reml.gamma * data.se**2 + g3.fillna(0)).where(data.z.notna(), reml.prior_variance)
     own = (variance * data.n**2).groupby(data.g).sum() / (1 if total else sizes**2)
     assert_allclose(after.mse, (after.estimate - before.estimate) ** 2 + own)
 

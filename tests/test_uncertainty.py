@@ -73,7 +73,9 @@ def test_bootstrap_mse_matches_a_bootstrap_that_draws_the_truth(data):
     refits = [
         ebf.EBModel(rng.normal(t, data.se), X, se=data.se).fit("monm").fittedvalues for t in truths
     ]
-    ratio = model.fit("monm").bootstrap_mse(1000) / np.mean((refits - truths) ** 2, axis=0)
+    total = reml.prior_variance + data.se**2
+    g3 = (1 - reml.gamma) ** 2 / total * 2 / np.sum(total**-2)
+    ratio = (model.fit("monm").bootstrap_mse(1000) - g3) / np.mean((refits - truths) ** 2, axis=0)
     assert ratio.mean() == pytest.approx(1, abs=0.02)
     assert_allclose(ratio, 1, atol=0.17)
 

@@ -31,8 +31,8 @@ class CrossFit(Estimator):
     Parameters
     ----------
     learner : scikit-learn regressor, optional
-        By default, a stack of penalised regressions and boosted trees. It is given the columns of
-        X that vary, as an array.
+        By default, a stack of penalised splines, rules, a Gaussian process and trees. It is given
+        the columns of X that vary, as an array (a sparse one past 50 million cells).
     folds : int, str, array_like or splitter
         A count (lowered, if need be, so that each fold has five units); a column name or a label
         for each input row; or a scikit-learn splitter. Units that a splitter never tests keep

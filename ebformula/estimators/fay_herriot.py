@@ -95,14 +95,21 @@ class FayHerriotFit(RegressionFit):
 
     def mse(self, rows: Sample | None) -> Array:
         """g1 + g2 + 2·g3 − bias, which is A + h − bias for a unit that was not sampled."""
+        squared, g1, g3, correction = self._terms(rows)
+        return squared * (g1 + correction + self._fitted_variance(self.coefficients(), rows) + g3)
+
+    def variance_correction(self, rows: Sample | None) -> Array:
+        """g3 − bias."""
+        squared, _, _, correction = self._terms(rows)
+        return squared * correction
+
+    def _terms(self, rows: Sample | None) -> tuple[Array, Array, Array, Array]:
+        """b², and over that factor: g1, g3, and a correction that cannot take g1 below 0."""
         spread, variance = float(self.spread[0]), (rows or self.sample).variance
         noise, bias = self.rule.asymptotics(self.sample.units.compression, spread)
-        shrinkage = 1 / (1 + spread / variance)
-        # Each term is written over the common factor b².
-        g3 = noise / (spread + variance)
-        g1 = spread / shrinkage + g3 - bias
-        g2 = self._fitted_variance(self.coefficients(), rows)
-        return shrinkage**2 * (np.maximum(g1, 0) + g2 + g3)
+        inverse = 1 + spread / variance
+        g1, g3 = spread * inverse, noise / (spread + variance)
+        return 1 / inverse**2, g1, g3, np.maximum(g3 - bias, -g1)
 
     def prior_variance_se(self) -> float:
         """The standard error of A, as metafor defines it."""

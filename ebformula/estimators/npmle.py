@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ebformula.errors import InputError
 from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.reference import supported_prior
 from ebformula.numerics.arrays import Array, pieces
 from ebformula.numerics.laws import Mixture
 from ebformula.numerics.simplex import mixture_weights
@@ -157,8 +158,8 @@ class NPMLEFit(Fit):
         return self.normal.converged and self.gap <= max(_GAP, 1e-9 * self.sample.n)
 
     def reference(self) -> Fit:
-        """The model has a prior of its own."""
-        return self
+        """The fitted prior, if the data call for it."""
+        return supported_prior(self, self.normal)
 
     def coefficients(self) -> Coefficients | None:
         """The normal model's."""

@@ -7,6 +7,7 @@ import numpy as np
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.location_scale import invert_information, scale_basis, scale_index
+from ebformula.estimators.reference import supported_prior
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces, transpose
 from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
 from ebformula.numerics.basis import Basis
@@ -163,8 +164,8 @@ class SpikeSlabFit(RegressionFit):
         return bool(self.done.all())
 
     def reference(self) -> Fit:
-        """The model has a prior of its own."""
-        return self
+        """The fitted prior, if the data call for it."""
+        return supported_prior(self, FayHerriot().fit(self.sample))
 
     def covariance(self) -> Array:
         """The inverse of the expected information, by Gauss-Hermite quadrature."""

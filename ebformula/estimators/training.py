@@ -10,6 +10,8 @@ from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.numerics.arrays import Array, Indices, Matrix, column_ranges
 from ebformula.sample import Sample, Units
 
+_DENSE_CELLS = 50_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
@@ -18,12 +20,14 @@ class Predictor:
     columns: Indices
     learner: Any
     constant: float = 0.0
+    dense: bool = False  # whether a sparse X is written out for the learner
 
     def __call__(self, X: Matrix) -> Array:
         """The prior means of these rows."""
         if self.learner is None:
             return np.full(X.shape[0], self.constant)
-        predictions = np.asarray(self.learner.predict(X[:, self.columns]), dtype=float).ravel()
+        X = X[:, self.columns].toarray() if self.dense else X[:, self.columns]
+        predictions = np.asarray(self.learner.predict(X), dtype=float).ravel()
         if len(predictions) != X.shape[0] or not np.isfinite(predictions).all():
             raise InputError("The learner must predict one finite number for each unit.")
         return predictions
@@ -54,8 +58,11 @@ def train(learner: Any, sample: Sample, columns: Indices, weighted: bool, seed: 
         if name.endswith("random_state") and value is None:
             learner.set_params(**{name: seed})
     keyword = _weight_keyword(learner) if weighted else None
-    learner.fit(X, z, **({keyword: _precision_weights(sample)} if keyword else {}))
-    return Predictor(columns, learner)
+    # Many learners refuse sparse input, so they get it only when it is too large to write out.
+    dense = not isinstance(X, np.ndarray) and X.shape[0] * X.shape[1] <= _DENSE_CELLS
+    weights = {keyword: _precision_weights(sample)} if keyword else {}
+    learner.fit(X.toarray() if dense else X, z, **weights)
+    return Predictor(columns, learner, dense=dense)
 
 
 def _precision_weights(sample: Sample) -> Array:

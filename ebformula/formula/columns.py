@@ -1,6 +1,7 @@
 """One column's dtype. Every column becomes floats, categories or text, whatever it came as."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -85,7 +86,9 @@ def normalise(series: pd.Series) -> Column:
         return Column(np.append(distinct.astype(float), np.nan)[codes])
     if "dictionary" in str(dtype):
         return Column(pd.Categorical(objects))
-    levels = pd.Categorical([str(value).strip() or None for value in distinct])
+    levels = pd.Categorical(
+        [unicodedata.normalize("NFC", str(value)).strip() or None for value in distinct]
+    )
     if not len(levels.categories):
         return Column(np.full(len(series), np.nan))
     return Column(levels.take(codes, allow_fill=True), is_text=True)

@@ -1,5 +1,6 @@
 """One evaluated term of a formula: checked numbers, or a factor with fixed levels."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -122,9 +123,15 @@ def _levels(request: Categories, label: str, index: pd.Index, fitting: bool) -> 
         refuse(factor.invalid() & (data.codes >= 0), index, problem, "Add it to levels=.")
     used = np.bincount(factor.data.codes + 1, minlength=len(factor.data.categories) + 1)[1:] > 0
     levels = factor.data.categories[used]
-    twins = levels[levels.astype(str).str.casefold().duplicated(keep=False)]
+    twins = levels[pd.Index([_spelling(level) for level in levels]).duplicated(keep=False)]
     if len(twins):
         warn(
-            f"{label!r} has levels that differ only in case, and are kept apart: {listing(twins)}."
+            f"{label!r} has levels that look like one spelled two ways, and are kept apart: "
+            f"{listing(twins)}."
         )
     return factor.recode(levels)
+
+
+def _spelling(level: Any) -> str:
+    """A level without its case, spacing, letter widths or final full stop."""
+    return "".join(unicodedata.normalize("NFKC", str(level)).casefold().split()).rstrip(".")

@@ -129,6 +129,11 @@ class Part:
         return np.zeros((1, 1)) if variance is None else variance
 
     @cached_property
+    def correction(self) -> Array | float:
+        """What the reference's posterior variance lacks, because its prior is estimated."""
+        return self.analysis.reference.variance_correction(self.rows)
+
+    @cached_property
     def formula_mse(self) -> Array | None:
         """The method's own MSE, if it has a formula."""
         return self.analysis.fit.mse(self.rows)
@@ -138,7 +143,7 @@ class Part:
         """The formula's MSE, or the reference's posterior variance plus the bootstrap's excess."""
         mse = self.formula_mse
         if mse is None:
-            mse = self.reference.variance + self._excess()
+            mse = self.reference.variance + self.correction + self._excess()
         # With no coefficients and A = 0, a unit that was not sampled would seem known exactly.
         return mse if mse.all() else np.where(mse > 0, mse, self.analysis.moments.floor)
 

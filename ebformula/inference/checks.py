@@ -6,7 +6,7 @@ from ebformula.inference.analysis import Part
 from ebformula.inference.precision import ChiSquareTest
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.laws import Mixture
-from ebformula.posterior import Posterior
+from ebformula.posterior import MixturePosterior, Posterior
 
 _SHAPIRO_LIMIT = 5_000  # the largest sample for which its p-value is accurate
 
@@ -59,4 +59,7 @@ def prior_histogram(part: Part, offset: Array, direct: Array) -> tuple[Array, Ar
         tails = [(prior.weights * prior.above(edge - offset[rows])).sum() for edge in edges]
         return np.array(tails)[:, None]
 
-    return edges, -np.diff(part.reference.prior_law().map(above).sum(axis=1)) / len(direct)
+    law = (
+        part.posterior if isinstance(part.posterior, MixturePosterior) else part.reference
+    ).prior_law()
+    return edges, -np.diff(law.map(above).sum(axis=1)) / len(direct)

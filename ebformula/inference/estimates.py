@@ -126,7 +126,9 @@ class Estimates:
     def replicate(self, noise: Noise) -> Replicates:
         """Draw from the reference, refit, and repeat every later step."""
         refits, truths = zip(*self.analysis.replicate(self.parts, noise), strict=True)
-        means, variances = zip(*map(self._truth, self.layout.blocks, truths), strict=True)
+        means, variances = zip(
+            *map(self._truth, self.layout.blocks, self.parts, truths), strict=True
+        )
         direct, noise_variance = self.unshrunk
         return Replicates(
             self.report(list(refits)),
@@ -158,11 +160,15 @@ class Estimates:
         variance = part.mse if transform.corrects_with_mse else part.reference.variance
         return transform.moments(Law.normal(posterior.mean, variance), block.offset)[0]
 
-    def _truth(self, block: Block, truth: PriorPosterior) -> tuple[Array, Array]:
+    def _truth(self, block: Block, part: Part, truth: PriorPosterior) -> tuple[Array, Array]:
         transform = self.layout.observations.transform
+        variance = np.maximum(truth.variance + part.correction, 0)
         if transform is None:
-            return _plus(truth.mean, block.offset), truth.variance
-        return transform.moments(truth.law(), block.offset)
+            return _plus(truth.mean, block.offset), variance
+        law = (
+            truth.law() if isinstance(truth, MixturePosterior) else Law.normal(truth.mean, variance)
+        )
+        return transform.moments(law, block.offset)
 
     def _inverse(self, values: Array) -> Array:
         transform = self.layout.observations.transform

@@ -71,11 +71,7 @@ class PlotMembers(Prediction):
         direct = layout.observations.z[block.positions]
         edges, mass = checks.prior_histogram(analysis.fitted, block.offset, direct)
         label = self._reader.response.z_name + (f" ({transform.name} scale)" if transform else "")
-        source = (
-            ""
-            if analysis.reference is analysis.fit
-            else f" (from {analysis.reference.estimator.name})"
-        )
+        source = "" if analysis.has_prior else f" (from {analysis.reference.estimator.name})"
         return plots.prior(edges, mass, direct, label, source, ax)
 
 
