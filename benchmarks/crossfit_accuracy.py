@@ -135,26 +135,17 @@ def real() -> None:
         print_row(name, draws, *means, f"{change:.{digits}f} ({error:.{digits}f})")
 
 
-def scale() -> None:
-    """Time whole cross-fits of Friedman's function at A = 4."""
-    print_header("n", "regret", "seconds")
-    for n in 50, 10_000, 100_000, 1_000_000:
-        regret, seconds = measure(OURS, [cases.simulate(cases.FRIEDMAN, n, 4, np.full(n, 4.0), 0)])
-        print_row(f"{n:,}", f"{regret[0]:.2g}", f"{seconds:.2f}")
-
-
 SECTIONS: dict[str, Callable[[], None]] = {
     "friedman": friedman,
     "functions": partial(functions, cases.FUNCTIONS),
     "fresh": partial(functions, cases.FRESH_FUNCTIONS),
     "real": real,
-    "scale": scale,
 }
 
 if __name__ == "__main__":
     # Small draws leave some levels of a factor empty, and their columns are rightly dropped.
     warnings.filterwarnings("ignore", "Dropped .*aliased")
     with threadpool_limits(1):
-        for section in sys.argv[1:] or [name for name in SECTIONS if name != "scale"]:
+        for section in sys.argv[1:] or SECTIONS:
             print(f"\n## {section}\n")
             SECTIONS[section]()

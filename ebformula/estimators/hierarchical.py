@@ -5,8 +5,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from ebformula.errors import InputError
-from ebformula.estimators.linear import RegressionFit
+from ebformula.estimators.linear import RegressionFit, stein_freedom
 from ebformula.estimators.variance import ceiling, deviance, precision
 from ebformula.numerics.arrays import Array, pieces
 from ebformula.numerics.basis import Basis
@@ -44,13 +43,7 @@ class HierarchicalBayes(Estimator):
 
     def fit(self, sample: Sample) -> Fit:
         """Lay Gauss-Legendre nodes in log(A + min σ²) over the posterior's mass."""
-        rank = sample.units.basis.rank
-        freedom = sample.n - rank - 2
-        if freedom < 1:
-            raise InputError(
-                f"hb needs at least {rank + 3} sampled units for {rank} coefficient(s), or its "
-                f'posterior is improper; got {sample.n}. Drop terms, or use "reml".'
-            )
+        freedom = stein_freedom(sample, self.name)
         profile = sample.profile()
         units, shift = profile.compression, profile.compression.smallest
         # Few units give A a long tail; with many, the integrands hardly vary across its range.

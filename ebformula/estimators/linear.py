@@ -4,6 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
+from ebformula.errors import InputError
 from ebformula.numerics.arrays import Array
 from ebformula.protocol import Coefficients, Fit
 from ebformula.sample import Sample
@@ -35,3 +36,14 @@ class RegressionFit(Fit):
     def jumps(self) -> bool:
         """Tuning that is smooth in z, bar rare ties between local optima."""
         return False
+
+
+def stein_freedom(sample: Sample, method: str) -> int:
+    """n − p − 2, which must be positive for James-Stein and the harmonic prior to be defined."""
+    rank = sample.units.basis.rank
+    if sample.n < rank + 3:
+        raise InputError(
+            f"{method} needs at least {rank + 3} sampled units for {rank} coefficient(s); got "
+            f'{sample.n}. Drop terms from the formula, or use "reml".'
+        )
+    return sample.n - rank - 2

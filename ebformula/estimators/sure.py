@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebformula.errors import InputError
 from ebformula.estimators.fay_herriot import FayHerriot
-from ebformula.estimators.linear import RegressionFit
+from ebformula.estimators.linear import RegressionFit, stein_freedom
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.search import Curve
 from ebformula.posterior import LinearPosterior, NormalPosterior
@@ -172,13 +171,7 @@ class JamesStein(Estimator):
 
     def fit(self, sample: Sample) -> Fit:
         """Fit β, and size the residuals."""
-        rank = sample.units.basis.rank
-        freedom = sample.n - rank - 2
-        if freedom < 1:
-            raise InputError(
-                f"james-stein needs at least {rank + 3} sampled units for {rank} coefficient(s); "
-                f'got {sample.n}. Drop terms from the formula, or use "reml".'
-            )
+        freedom = stein_freedom(sample, self.name)
         squares, beta, _ = sample.profile().scan(1 / sample.units.compression.nodes[None])
         return JamesSteinFit(self, sample, beta[0], 1 - freedom / np.maximum(squares, freedom))
 

@@ -1,12 +1,10 @@
-"""Array types and small helpers that the whole learner uses."""
+"""Small helpers that the whole learner uses."""
 
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from ebformula.numerics.arrays import Array
 
 TINY = 1e-12
 _CHUNK_ROWS = 8192

@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from .arrays import Array
-from .covariates import Covariates
-from .linear import TUNING_CHARGE, Member, Model
-from .sample import Sample
+from ebformula.estimators.learner.covariates import Covariates
+from ebformula.estimators.learner.linear import TUNING_CHARGE, Member, Model
+from ebformula.estimators.learner.sample import Sample
+from ebformula.numerics.arrays import Array
 
 _FOLDS = 4
 _BINS = 127

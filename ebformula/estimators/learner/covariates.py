@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .arrays import Array, Indices
+from ebformula.numerics.arrays import Array, Indices
 
 _TAIL = 0.05
 _GAP = 4.0  # A value this many times further out than its neighbour is an outlier.

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Array, Indices, chunks
-from .boosting import fit_remainder
-from .covariates import Encoder, fit_encoder
-from .linear import Model
-from .members import fit_stack
-from .sample import Sample, excess_variance, precision_weights
-from .stack import Chain, remainder
-from .units import Units, canonical_shuffle, oriented_units_of, varies
+from ebformula.estimators.learner.arrays import chunks
+from ebformula.estimators.learner.boosting import fit_remainder
+from ebformula.estimators.learner.covariates import Encoder, fit_encoder
+from ebformula.estimators.learner.linear import Model
+from ebformula.estimators.learner.members import fit_stack
+from ebformula.estimators.learner.sample import Sample, excess_variance, precision_weights
+from ebformula.estimators.learner.stack import Chain, remainder
+from ebformula.estimators.learner.units import Units, canonical_shuffle, oriented_units_of, varies
+from ebformula.numerics.arrays import Array, Indices
 
 _LEAST_ROWS = 5
 _SEARCH_ROWS = 2_000, 20_000

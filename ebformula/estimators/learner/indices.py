@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import TINY, Array
-from .covariates import Covariates
-from .posterior import Candidate, Posterior
-from .sample import Sample
-from .terms import ROUGH, curves
+from ebformula.estimators.learner.arrays import TINY
+from ebformula.estimators.learner.covariates import Covariates
+from ebformula.estimators.learner.posterior import Candidate, Posterior
+from ebformula.estimators.learner.sample import Sample
+from ebformula.estimators.learner.terms import ROUGH, curves
+from ebformula.numerics.arrays import Array
 
 _SEARCH_LENGTH = 0.15
 _LENGTHS = (0.35, 0.15, 0.04, ROUGH)

@@ -5,10 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
-from .arrays import TINY, Array, chunks
-from .covariates import Covariates
-from .sample import Sample
-from .terms import Term
+from ebformula.estimators.learner.arrays import TINY, chunks
+from ebformula.estimators.learner.covariates import Covariates
+from ebformula.estimators.learner.sample import Sample
+from ebformula.estimators.learner.terms import Term
+from ebformula.numerics.arrays import Array
 
 # The optimism of one tuned parameter. A smooth fit would cost 1; simulations favour more, because
 # these parameters are the best of several local optima.

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 
-from .arrays import Array
-from .covariates import Covariates
-from .linear import Member, fit_ridge
-from .sample import Sample
+from ebformula.estimators.learner.covariates import Covariates
+from ebformula.estimators.learner.linear import Member, fit_ridge
+from ebformula.estimators.learner.sample import Sample
+from ebformula.numerics.arrays import Array
 
 _TUNING_CENTRES = 64
 _TUNING_ROWS = 2000

@@ -1,9 +1,9 @@
 """Propose curves that apply on one side of a step only."""
 
-from .posterior import Candidate, Posterior
-from .rules import Rule
-from .sample import Sample
-from .terms import Product, Smooth
+from ebformula.estimators.learner.posterior import Candidate, Posterior
+from ebformula.estimators.learner.rules import Rule
+from ebformula.estimators.learner.sample import Sample
+from ebformula.estimators.learner.terms import Product, Smooth
 
 _LENGTHS = (0.6, 0.25)
 _CURVE_COST = 1.5

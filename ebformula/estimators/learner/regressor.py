@@ -8,11 +8,11 @@ from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
-from .arrays import Array
-from .dense import Constant, DenseFit, fit_dense
-from .sparse import SparseFit, fit_sparse
-from .threads import single_threaded
-from .units import Units, rounded, units_of, varies
+from ebformula.estimators.learner.dense import Constant, DenseFit, fit_dense
+from ebformula.estimators.learner.sparse import SparseFit, fit_sparse
+from ebformula.estimators.learner.threads import single_threaded
+from ebformula.estimators.learner.units import Units, rounded, units_of, varies
+from ebformula.numerics.arrays import Array
 
 
 class StackedRegressor(RegressorMixin, BaseEstimator):

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .arrays import TINY, Array, largest
-from .covariates import Covariates
-from .posterior import Candidate, Posterior
-from .sample import Sample
+from ebformula.estimators.learner.arrays import TINY, largest
+from ebformula.estimators.learner.covariates import Covariates
+from ebformula.estimators.learner.posterior import Candidate, Posterior
+from ebformula.estimators.learner.sample import Sample
+from ebformula.numerics.arrays import Array
 
 _BINS = 32
 _DEEPEST = 5

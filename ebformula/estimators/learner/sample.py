@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from .arrays import TINY, Array, Indices
-from .covariates import Covariates
+from ebformula.estimators.learner.arrays import TINY
+from ebformula.estimators.learner.covariates import Covariates
+from ebformula.numerics.arrays import Array, Indices
 
 _LEAST_NOISE = 1e-7  # Relative to y's variance; keeps noiseless fits well conditioned.
 _A_GRID = np.logspace(-7, 1.5, 52)

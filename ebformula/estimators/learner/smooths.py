@@ -5,11 +5,12 @@ from itertools import combinations
 
 import numpy as np
 
-from .arrays import TINY, Array, largest
-from .covariates import Encoder
-from .posterior import Candidate, Posterior
-from .sample import Sample
-from .terms import ROUGH, Factor, Linear, Product, Smooth, Term
+from ebformula.estimators.learner.arrays import TINY, largest
+from ebformula.estimators.learner.covariates import Encoder
+from ebformula.estimators.learner.posterior import Candidate, Posterior
+from ebformula.estimators.learner.sample import Sample
+from ebformula.estimators.learner.terms import ROUGH, Factor, Linear, Product, Smooth, Term
+from ebformula.numerics.arrays import Array
 
 _LENGTHS = {1: (0.7, 0.3, 0.12, 0.04, ROUGH), 2: (0.8, 0.4, 0.2), 3: (0.8, 0.4), 4: (0.6,)}
 LARGEST_TERM = 256

@@ -6,10 +6,11 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array, diags_array
 from scipy.sparse.linalg import LinearOperator, cg
 
-from .arrays import TINY, Array, Indices
-from .covariates import exclusive_runs
-from .dense import Constant, DenseFit, fit_dense
-from .units import rounded
+from ebformula.estimators.learner.arrays import TINY
+from ebformula.estimators.learner.covariates import exclusive_runs
+from ebformula.estimators.learner.dense import Constant, DenseFit, fit_dense
+from ebformula.estimators.learner.units import rounded
+from ebformula.numerics.arrays import Array, Indices
 
 _MOST_DENSE_COLUMNS = 100
 _MANY_LEVELS = 50

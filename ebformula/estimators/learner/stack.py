@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import nnls
 
-from .arrays import Array, chunks
-from .covariates import Covariates
-from .linear import Member, Model
-from .sample import Sample
+from ebformula.estimators.learner.arrays import chunks
+from ebformula.estimators.learner.covariates import Covariates
+from ebformula.estimators.learner.linear import Member, Model
+from ebformula.estimators.learner.sample import Sample
+from ebformula.numerics.arrays import Array
+from ebformula.numerics.simplex import simplex_quadratic
 
 # Members whose errors differ by less than about this many noise variances share the weight.
 _EVENNESS = 12.0
@@ -63,20 +64,9 @@ def combine(members: list[Member], sample: Sample) -> Member:
     # The weights sum to 1, so a linear penalty is a quadratic form, and a constant, which keeps
     # that form positive definite, changes nothing.
     gram += optimism + optimism[:, None] + optimism @ optimism + sample.n
-    weights = _least_on_simplex(gram + _EVENNESS * np.eye(len(members)))
+    gram += _EVENNESS * np.eye(len(members))
+    weights = simplex_quadratic(gram / gram.diagonal().min(), np.zeros(len(members)))
     chosen = np.flatnonzero(weights > _NEGLIGIBLE_WEIGHT)
     weights = weights[chosen] / weights[chosen].sum()
     stack = Stack(tuple(members[i].model for i in chosen), weights)
     return Member(stack, weights @ held_out[chosen], float(weights @ optimism[chosen]))
-
-
-def _least_on_simplex(gram: Array) -> Array:
-    """Minimise wᵀ gram w over weights that are non-negative and sum to 1.
-
-    The form is homogeneous, so a soft constraint on the sum gives the same direction.
-    """
-    values, vectors = np.linalg.eigh(gram / gram.diagonal().min())
-    root = (vectors * np.sqrt(np.maximum(values, 0))).T
-    system, target = np.vstack([root, np.ones(len(gram))]), np.r_[np.zeros(len(gram)), 1]
-    weights, _ = nnls(system, target, maxiter=1000)
-    return weights / weights.sum()

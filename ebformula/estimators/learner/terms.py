@@ -9,8 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
-from .arrays import Array, Indices
-from .covariates import Covariates
+from ebformula.estimators.learner.covariates import Covariates
+from ebformula.numerics.arrays import Array, Indices
 
 ROUGH = 0.0  # Stands for the length scale of the one basis that can bend sharply.
 _TENSOR_SIZES = {1: 40, 2: 36, 3: 56, 4: 70}

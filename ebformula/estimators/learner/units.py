@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Array, Indices
+from ebformula.numerics.arrays import Array, Indices
 
 _NEGLIGIBLE = 1e-6
 _RESOLUTION = 8 * np.finfo(float).eps
