@@ -1,10 +1,10 @@
 """Measure cross-fitting with the default learner, beside the published XGBoost recipe.
 
-Usage: python benchmarks/crossfit_accuracy.py [friedman] [functions] [fresh] [real] [scale]
+Usage: python benchmarks/crossfit_accuracy.py [friedman] [functions] [fresh] [real]
 
 EBFORMULA_DATA names the folder that holds communities_crime.csv, and EBFORMULA_REFERENCE the one
-that holds ebcf_friedman_published.csv. Everything runs on one thread. By default, every section
-but `scale` runs.
+that holds ebcf_friedman_published.csv. Everything runs on one thread.
+By default, every section runs.
 """
 
 import os

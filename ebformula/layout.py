@@ -33,6 +33,7 @@ class Observations:
     z: Array  # NaN unless the row is sampled or exact
     variance: Array  # likewise; 0 for an exact row
     transform: Transform | None
+    variance_from_z: bool = False
 
 
 @dataclass(frozen=True, eq=False)

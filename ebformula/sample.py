@@ -19,6 +19,7 @@ class Units:
     variance: Array  # (n,) σ²; infinite for units that were not sampled
     X: Matrix  # (n, p) covariates of the prior mean
     W: Array | None = None  # (n, k) covariates of the prior's spread
+    variance_from_z: bool = False  # σ carries z's noise, so it must not be used to predict z
 
     @cached_property
     def basis(self) -> Basis:

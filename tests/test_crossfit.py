@@ -137,6 +137,14 @@ def test_other_libraries_learners_are_seeded_and_left_unfitted(learner):
     assert learner.get_params()["random_state"] is None
 
 
+def test_a_search_is_seeded_and_keeps_candidates_that_take_no_weights(data):
+    grid = {"ridge": [KNeighborsRegressor(), *(Ridge(alpha) for alpha in (0.1, 1, 10))]}
+    search = GridSearchCV(
+        make_pipeline(Ridge()), grid, cv=KFold(2, shuffle=True), error_score="raise"
+    )
+    assert crossfit(data, search).fittedvalues.equals(crossfit(data, search).fittedvalues)
+
+
 def test_summaries_never_refit_the_learner(data, calls):
     data.loc[3, "z"] = np.nan
     for method in (ebf.CrossFit(Spy()), ebf.Auto(["reml", ebf.CrossFit(Spy())])):

@@ -305,3 +305,11 @@ class TestNewRows:
             results.predict(X[:3, :1])
         plain = ebf.EBModel(data.z, se=data.se).fit()
         assert_allclose(plain.predict(data), plain.fittedvalues)
+
+    def test_frames_given_as_arrays_are_matched_by_name(self, data):
+        X = data[["x", "w"]].assign(one=1)
+        results = ebf.EBModel(data.z, X, se=data.se, scale=X[["one", "w"]]).fit()
+        new = {"X": X[["w", "one", "x"]], "scale": X[["w", "one"]], "z": data.z, "se": data.se}
+        assert_allclose(results.predict(**new), results.fittedvalues)
+        with pytest.raises(ebf.InputError, match="Unknown argument 'SE'"):
+            results.predict(X, SE=0.5)

@@ -219,3 +219,17 @@ def test_a_working_posterior_says_so(data):
     with pytest.warns(ebf.EBFormulaWarning, match="working posterior"):
         results.prob_above(3)
     assert "working" in str(results.summary())
+
+
+@pytest.mark.parametrize("method", ["npmle", "spike-slab"])
+def test_a_prior_that_the_data_do_not_support_claims_no_certainty(method):
+    results = ebf.EBModel([0.5, -0.4, 1.2, 0.3, -0.2, 0.9, 0.1, 0.6], se=1).fit(method)
+    with pytest.warns(ebf.EBFormulaWarning, match="too little evidence"):
+        assert results.prob_above(0).max() < 0.8
+    frame = results.summary_frame(interval="credible")
+    assert (frame.ci_upper - frame.ci_lower > 1).all()
+
+
+def test_a_unit_that_dominates_the_risk_is_pointed_out(data):
+    data.loc[0, ["z", "se"]] = 70, 100
+    assert "dominates the risk" in ebf.eb("z ~ 1 | se", data).fit("sure2").summary().extra_txt

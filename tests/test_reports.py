@@ -183,3 +183,10 @@ def test_effects_frame_matches_sum_coding_whatever_the_coding(pupils, term, inte
 def test_effects_that_do_not_exist(pupils, formula, term, message):
     with pytest.raises(ebf.InputError, match=message):
         ebf.effects_frame(smf.ols(formula, pupils).fit(), term)
+
+
+def test_errors_clustered_on_the_factor_are_refused(pupils):
+    groups = {"groups": pd.factorize(pupils.teacher)[0]}
+    fitted = smf.ols("score ~ C(teacher) + prior", pupils).fit(cov_type="cluster", cov_kwds=groups)
+    with pytest.raises(ebf.InputError, match="clustered on the factor"):
+        ebf.effects_frame(fitted, "C(teacher)")

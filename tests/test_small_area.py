@@ -214,3 +214,48 @@ def test_diagnostics(data):
     ]
     assert checks.publishable.tolist() == under
     assert f"{under[0]} direct, {under[1]} shrunken" in str(checks)
+
+
+@pytest.fixture
+def shares():
+    rng = np.random.default_rng(0)
+    truth, n = rng.beta(20, 80, 300), rng.integers(50, 150, 300)
+    p = rng.binomial(n, truth) / n
+    return pd.DataFrame({"p": p, "n": n, "se": np.sqrt(p * (1 - p) / n), "truth": truth})
+
+
+@pytest.mark.parametrize(
+    ("error", "transform"), [("sqrt(p*(1 - p)/(n + 0.5))", None), ("se", None), ("0.04", "log")]
+)
+def test_auto_never_predicts_z_from_a_standard_error_computed_from_it(shares, error, transform):
+    results = ebf.eb(f"p ~ 1 | {error}", shares, transform=transform).fit("auto")
+    frame = results.summary_frame()
+    assert shares.truth.between(frame.ci_lower, frame.ci_upper).mean() > 0.9
+    assert "log(se)" not in str(results.summary())
+    assert "computed from" in results.summary().extra_txt
+
+
+def test_such_a_standard_error_is_refused_as_a_covariate(shares):
+    with pytest.raises(ebf.InputError, match="'se' was computed from 'p'"):
+        ebf.eb("p ~ bs(log(se)) | se", shares)
+
+
+@pytest.mark.filterwarnings("ignore:The standard errors")
+def test_events_too_rare_for_the_arcsine(shares):
+    with pytest.warns(ebf.EBFormulaWarning, match="rarer outcome"):
+        ebf.eb(
+            "k ~ 1 | trials(n)", shares.assign(k=np.random.default_rng(0).binomial(shares.n, 0.005))
+        )
+
+
+@pytest.mark.parametrize(("response", "target"), [("w", 0.2), ("z", -3)])
+def test_a_ratio_may_not_stretch_or_reverse_the_estimates(data, response, target):
+    with pytest.raises(ebf.InputError, match="one sign"):
+        ebf.eb(f"{response} ~ 1 | 0.3", data).fit().benchmark(target, method="ratio")
+
+
+def test_an_infinite_variance_leaves_the_estimate_finite():
+    data = {"z": [10, 14, 8, 20, 12, np.nan]}
+    frame = ebf.eb("z ~ 1 | 2", data, transform="log").fit("hb").summary_frame()
+    assert 10 < frame.estimate[5] < 16
+    assert frame.mse[5] == np.inf

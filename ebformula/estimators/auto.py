@@ -99,7 +99,8 @@ class Auto(Estimator):
         rules: list[Estimator] = [FayHerriot(), Sure2(), MonM()]
         spare = sample.n - sample.X.shape[1]
         candidates = list(rules) if spare > 0 else []
-        if spare >= 20 and np.ptp(np.log(sample.variance)) > 1e-6:
+        informative = np.ptp(np.log(sample.variance)) > 1e-6 and not sample.units.variance_from_z
+        if spare >= 20 and informative:
             candidates.append(WithPrecision(FayHerriot(), 1))
             candidates += [WithPrecision(rule, 3 if spare < 2000 else 5) for rule in rules]
         if spare <= 0 or (sample.n >= 25 and len(varying_columns(sample.X))):
@@ -193,7 +194,15 @@ class AutoFit(Fit):
         weights: dict[str, float] = defaultdict(float)
         for weight, fit in zip(self.weights[0], self.fits, strict=True):
             weights[fit.estimator.name] += float(weight)
-        return Details({"Weights": dict(weights)})
+        smooth = [isinstance(fit.estimator, WithPrecision) for fit in self.fits]
+        note = (
+            "Most of the weight is on rules that predict the effect from se. That is sound only "
+            "if se was not computed from the estimate itself; if it was, smooth it first with "
+            "smooth_se()."
+        )
+        return Details(
+            {"Weights": dict(weights)}, (note,) if self.weights[0] @ smooth > 0.5 else ()
+        )
 
     def _average(self, sample: Sample, part: Callable[[Fit], Posterior]) -> Posterior:
         used = np.flatnonzero(self.weights.any(axis=0)).tolist()

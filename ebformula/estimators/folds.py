@@ -46,6 +46,12 @@ def make_splits(
     ]
 
 
+def lacks_seed(splitter: Any) -> bool:
+    """Whether this is a scikit-learn splitter that shuffles, and has no seed."""
+    shuffles = hasattr(splitter, "split") and getattr(splitter, "shuffle", True)
+    return shuffles and getattr(splitter, "random_state", 0) is None
+
+
 def _places(units: Units) -> Indices:
     """Each unit's place by variance and covariates, so that sorting the input changes no fold."""
     keys: list[Array] = [units.variance]
@@ -59,7 +65,7 @@ def _places(units: Units) -> Indices:
 def _from_splitter(
     units: Units, splitter: Any, groups: Any, rng: np.random.Generator
 ) -> list[Split]:
-    if getattr(splitter, "shuffle", True) and getattr(splitter, "random_state", 0) is None:
+    if lacks_seed(splitter):
         splitter = copy(splitter)
         splitter.random_state = int(rng.integers(2**31))
     try:
@@ -74,6 +80,11 @@ def _from_splitter(
         for split in splits
     ):
         raise InputError("Each split in folds needs training and test units, with none in both.")
+    if max(max(split.train.max(), split.test.max()) for split in splits) >= len(units.variance):
+        raise InputError(
+            f"The splitter names rows beyond the {len(units.variance)} that are fitted. To give "
+            "each input row its fold, pass the labels themselves as folds."
+        )
     tested = np.unique(np.concatenate([split.test for split in splits]))
     untested = np.setdiff1d(np.arange(len(units.variance)), tested)
     return [*splits, Split(tested, untested, shrinks=False)] if untested.size else splits

@@ -7,6 +7,7 @@ import numpy as np
 
 from ebformula.errors import InputError
 from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.folds import lacks_seed
 from ebformula.numerics.arrays import Array, Indices, Matrix, column_ranges
 from ebformula.sample import Sample, Units
 
@@ -57,11 +58,18 @@ def train(learner: Any, sample: Sample, columns: Indices, weighted: bool, seed: 
     for name, value in settings.items():
         if name.endswith("random_state") and value is None:
             learner.set_params(**{name: seed})
+        elif lacks_seed(value):
+            value.random_state = seed
     keyword = _weight_keyword(learner) if weighted else None
     # Many learners refuse sparse input, so they get it only when it is too large to write out.
     dense = not isinstance(X, np.ndarray) and X.shape[0] * X.shape[1] <= _DENSE_CELLS
     weights = {keyword: _precision_weights(sample)} if keyword else {}
-    learner.fit(X.toarray() if dense else X, z, **weights)
+    try:
+        learner.fit(X.toarray() if dense else X, z, **weights)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The learner {type(learner).__name__} could not be fitted: {error}"
+        ) from error
     return Predictor(columns, learner, dense=dense)
 
 
@@ -87,4 +95,14 @@ def _weight_keyword(learner: Any) -> str | None:
         return inner and f"{name}__{inner}"
     searches = hasattr(learner, "refit") and hasattr(learner, "estimator")
     wrapped = learner.estimator if searches else getattr(learner, "regressor", None)
-    return None if wrapped is None else _weight_keyword(wrapped)
+    # A search may swap in other regressors, and one that refused the weights would just lose.
+    grids = getattr(learner, "param_grid", None) or getattr(learner, "param_distributions", [])
+    options = [
+        x for grid in np.atleast_1d(grids) for x in grid.values() if isinstance(x, list | tuple)
+    ]
+    rivals = [rival for values in options for rival in values if hasattr(rival, "predict")]
+    return (
+        _weight_keyword(wrapped)
+        if wrapped is not None and all(map(_weight_keyword, rivals))
+        else None
+    )

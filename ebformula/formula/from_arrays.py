@@ -11,7 +11,7 @@ from scipy import sparse
 from ebformula.errors import InputError
 from ebformula.formula.columns import HUGE, as_numbers, normalise
 from ebformula.formula.frame import Frame, as_series, shared_index
-from ebformula.formula.messages import refuse
+from ebformula.formula.messages import listing, refuse
 from ebformula.formula.reader import Covariates, Reader, Source, has_response
 from ebformula.formula.response import Response
 from ebformula.layout import Layout
@@ -36,11 +36,18 @@ class ArrayReader(Reader):
         self.frame = Frame(X if isinstance(X, pd.DataFrame) else pd.DataFrame(index=index))
         self._given = {"X": X is not None, "offset": offset is not None, "scale": scale is not None}
         source, self.names, self.scale_names = _Matrices.of(X, offset, scale, index)
+        tables = {"X": (X, self.names), "scale": (scale, self.scale_names)}
+        self._named = {name: names for name, (given, names) in tables.items() if _is_table(given)}
         observed = self.response.observe(_vector(z, "z", index), _vector(se, "se", index), index)
         self.layout = self.lay_out(observed, source, index)
 
     def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
         """New rows: a matrix like X, or a table with its columns and perhaps those of z and se."""
+        if unknown := set(arrays) - {"X", "z", "se", "offset", "scale"}:
+            raise InputError(f"Unknown argument {listing(unknown)}: use z, se, offset or scale.")
+        for name, columns in self._named.items():
+            if _is_table(arrays.get(name)):
+                arrays[name] = _select(Frame(arrays[name]), columns)
         if _is_table(data):
             arrays = self._from_table(Frame(data), arrays)
         elif data is not None:
@@ -67,16 +74,20 @@ class ArrayReader(Reader):
         return Frame(pd.DataFrame(index=index)), layout
 
     def _from_table(self, frame: Frame, arrays: dict[str, Any]) -> dict[str, Any]:
-        def column(name: str) -> pd.Series:
-            return frame.raw(name).set_axis(frame.index)
-
-        found = {name: column(name) if self._given["X"] else 1.0 for name in self.names}
-        arrays = {"X": pd.DataFrame(found, index=frame.index)} | arrays
+        X = (
+            _select(frame, self.names)
+            if self._given["X"]
+            else pd.DataFrame({"Intercept": 1.0}, frame.index)
+        )
+        arrays = {"X": X} | arrays
         z, se = self.response.z_name, self.response.se_name
         if "z" not in arrays and has_response(
             frame, (z,), () if "se" in arrays else (se,), set(self.names)
         ):
-            arrays = arrays | {"z": column(z), "se": arrays["se"] if "se" in arrays else column(se)}
+            arrays = arrays | {
+                "z": frame.raw(z),
+                "se": arrays["se"] if "se" in arrays else frame.raw(se),
+            }
         return arrays
 
 
@@ -128,6 +139,11 @@ def _holes(matrix: Matrix, names: list[str], index: pd.Index) -> dict[str, Mask]
         )
         holes[names[k]] = np.isnan(column)
     return holes
+
+
+def _select(frame: Frame, names: list[str]) -> pd.DataFrame:
+    """The named columns, in the order of the fit."""
+    return pd.DataFrame({name: frame.raw(name).array for name in names}, index=frame.index)
 
 
 def _is_table(data: Any) -> bool:

@@ -12,6 +12,7 @@ from ebformula.formula.expression import Expression
 from ebformula.formula.frame import Frame
 from ebformula.formula.functions import held_rows
 from ebformula.formula.messages import refuse, rows_of
+from ebformula.formula.plausibility import is_counting_formula
 from ebformula.formula.reader import Covariates, Reader, Source, has_response
 from ebformula.formula.response import Response, read_numbers, split_size
 from ebformula.formula.syntax import Outline
@@ -38,7 +39,10 @@ class FormulaReader(Reader):
         kind, error = split_size(outline.error or "")
         self.z = Expression.parse(outline.response or "", self.frame, caller)
         self.error = Expression.parse(error, self.frame, caller)
-        self.response = Response(self.z.label, self.error.label, kind, transform, zero_se)
+        se_uses_z = set(self.z.columns) <= set(self.error.columns)
+        self.response = Response(
+            self.z.label, self.error.label, kind, transform, zero_se, se_uses_z
+        )
         texts = [outline.covariates]
         if scale is not None:
             texts.append(Outline.of(scale, _SCALE_FORM, ("~", "")).covariates)
@@ -47,7 +51,15 @@ class FormulaReader(Reader):
         self._check_roles()
         self.names, self.scale_names = self.designs[0].names, self.designs[1].names if scale else []
         source = _Table(self, self.frame, strict=False)
-        self.layout = self.lay_out(self._observe(self.frame), source, self.frame.index)
+        observed = self._observe(self.frame)
+        if self.error.label in self.designs[0].columns and is_counting_formula(
+            observed.direct, observed.se
+        ):
+            raise InputError(
+                f"{self.error.label!r} was computed from {self.z.label!r}, so as a covariate it "
+                "would pass noise off as signal. Use the sample size instead, as in bs(log(n))."
+            )
+        self.layout = self.lay_out(observed, source, self.frame.index)
 
     def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
         """New rows: sampled if the frame has the response's columns, and otherwise not."""

@@ -10,6 +10,7 @@ import pandas as pd
 from ebformula.errors import InputError, warn
 from ebformula.formula.frame import Frame
 from ebformula.formula.messages import listing, rows_of
+from ebformula.formula.plausibility import check_events, check_spread
 from ebformula.formula.response import Response
 from ebformula.layout import Block, Layout, Observations, Status
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
@@ -75,7 +76,10 @@ class Reader(ABC):
                 "every covariate, so there is nothing to fit."
             )
         rows = slice(None) if chosen.all() else np.flatnonzero(chosen)
-        self.response.check_spread(observed.z[rows], observed.variance[rows], index[rows])
+        z_name, variance = self.response.z_name, observed.variance[rows]
+        if self.response.kind != "se":
+            check_events(observed.direct[rows], 0.25 / variance, z_name)
+        check_spread(observed.z[rows], variance, index[rows], z_name, self.response.se_name)
         block = _block(observed, rows, source.fitted(rows), sampled=True)
         self._report_aliasing(block.sample.units)
         rest = _predicted(
@@ -167,7 +171,9 @@ def _block(
     z = observed.z[rows] - covariates.offset if sampled else np.zeros(n)
     variance = observed.variance[rows] if sampled else np.full(n, np.inf)
     return Block(
-        rows, Sample(z[None], Units(variance, covariates.X, covariates.W)), covariates.offset
+        rows,
+        Sample(z[None], Units(variance, covariates.X, covariates.W, observed.variance_from_z)),
+        covariates.offset,
     )
 
 

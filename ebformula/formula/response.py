@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebformula.errors import InputError, check_choice, warn
+from ebformula.errors import InputError, check_choice
 from ebformula.formula.columns import REPAIR, Column, as_numbers, normalise
 from ebformula.formula.expression import Expression
 from ebformula.formula.frame import Frame, as_series
 from ebformula.formula.messages import refuse
+from ebformula.formula.plausibility import is_counting_formula
 from ebformula.layout import Observations
 from ebformula.numerics.arrays import Array
 from ebformula.transforms import DELTA_TRANSFORMS, Arcsine
 
 _SIZE = re.compile(r"(trials|neff)\s*\((.*)\)")
-_SE_RANGE, _SE_RATIO = 1e30, 1e12
+_SE_RANGE = 1e30
 _NOT_FIXED_EFFECTS = "The bar takes standard errors; fixed effects go before it, as C({})."
 
 
@@ -31,6 +32,7 @@ class Response:
     kind: str = "se"  # or "trials", or "neff"
     transform: str | None = None
     zero_se: str | None = None
+    se_uses_z: bool = False
 
     def __post_init__(self) -> None:
         check_choice("transform", self.transform, (None, *DELTA_TRANSFORMS))
@@ -70,7 +72,8 @@ class Response:
             f"{self.z_name!r} or {self.se_name!r} is beyond 1e±30",
             "Change the units.",
         )
-        return Observations(z.copy(), error.copy(), fitted, se**2, transform)
+        from_z = self.se_uses_z or transform is not None or is_counting_formula(z, error)
+        return Observations(z.copy(), error.copy(), fitted, se**2, transform, from_z)
 
     def _proportions(self, value: Array, size: Array, index: pd.Index) -> Observations:
         """Brown's (2008) transform for counts, and the plain arcsine for shares; σ² = 1/4n."""
@@ -88,28 +91,6 @@ class Response:
         inside = (share * size + 0.25) / (size + 0.5)
         z = Arcsine().forward(inside if counts else share)
         return Observations(share, np.sqrt(inside * (1 - inside) / size), z, 0.25 / size, Arcsine())
-
-    def check_spread(self, z: Array, variance: Array, index: pd.Index) -> None:
-        """Check the fitted rows' standard errors against one another and the spread of z."""
-        if variance.max() > _SE_RATIO**2 * variance.min():
-            far = np.abs(np.log(variance / np.median(variance))) >= np.log(_SE_RATIO)
-            problem = f"{self.se_name!r} spans more than 12 orders of magnitude; it is extreme"
-            refuse(
-                far,
-                index,
-                problem,
-                'Use 0 with zero_se="exact" for a known value, or NaN for none.',
-            )
-        weights, freedom = 1 / variance, len(z) - 1
-        ratio = (z - weights @ z / weights.sum()) ** 2 @ weights / max(freedom, 1)
-        # Chernoff's bound on the chance of so small a χ², were the standard errors right.
-        if 1e-20 < ratio < 0.25 and freedom / 2 * (np.log(ratio) + 1 - ratio) < np.log(1e-5):
-            warn(
-                f"The standard errors from {self.se_name!r} are far too large for the spread of "
-                f"{self.z_name!r}: noise alone would scatter it {ratio**-0.5:.3g} times as widely. "
-                "Likely causes: percent against a proportion, variances or standard deviations in "
-                "place of standard errors, or a group code after the bar (fixed effects are C(g))."
-            )
 
 
 _MISSING_CODES = "Correct it, or set it to NaN if it is a code for a missing value."

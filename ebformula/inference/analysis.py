@@ -13,6 +13,7 @@ from ebformula.numerics.laws import Law
 from ebformula.posterior import (
     BayesPosterior,
     LinearPosterior,
+    MixturePosterior,
     NormalPosterior,
     Posterior,
     PriorPosterior,
@@ -47,8 +48,18 @@ class Analysis:
 
     @property
     def has_prior(self) -> bool:
-        """Whether the method's posterior is a true one, rather than a working one."""
-        return self.reference is self.fit or self.fitted.has_own_law
+        """Whether the method fits a prior."""
+        posterior = self.fitted.posterior
+        return (
+            self.reference is self.fit
+            or isinstance(posterior, MixturePosterior)
+            or self.fitted.has_own_law
+        )
+
+    @property
+    def is_working(self) -> bool:
+        """Whether decisions rest on a normal stand-in for a posterior."""
+        return not (self.reference is self.fit or self.fitted.has_own_law)
 
     @cached_property
     def precision_test(self) -> ChiSquareTest | None:
@@ -149,9 +160,12 @@ class Part:
 
     @property
     def has_own_law(self) -> bool:
-        """Whether the posterior is a true one that is not normal."""
-        posterior = self.posterior
-        return isinstance(posterior, BayesPosterior) and not isinstance(posterior, NormalPosterior)
+        """Whether the posterior is a true one that is not normal, under a prior worth trusting."""
+        if isinstance(self.posterior, MixturePosterior):
+            return self.analysis.reference is self.analysis.fit
+        return isinstance(self.posterior, BayesPosterior) and not isinstance(
+            self.posterior, NormalPosterior
+        )
 
     def law(self) -> Law:
         """The method's own posterior, or else a normal one whose variance is the MSE."""

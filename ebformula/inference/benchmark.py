@@ -59,10 +59,20 @@ class Benchmarked(Estimates):
     method: str
 
     def __post_init__(self) -> None:
-        if not np.all(self.regions.add(self._shape(self.source.estimate)) != 0):
+        estimate = self.source.estimate
+        shape = self._shape(estimate)
+        size = self.regions.add(np.abs(shape))
+        if not np.all((size > 0) & (size < np.inf)):
             raise InputError(
-                "A region has nothing that can be adjusted: its weighted estimates are exact, or "
-                'they add up to zero under method="ratio".'
+                f"A region cannot be adjusted by {self.method}: its estimates are all exact or "
+                "zero, or an MSE is infinite."
+            )
+        total = self.regions.add(shape)
+        remaining = self.targets - self.regions.add(estimate) + total
+        if self.method == "ratio" and np.any((np.abs(total) < size / 2) | (remaining * total < 0)):
+            raise InputError(
+                'method="ratio" needs estimates and targets of one sign, or it would stretch them '
+                'wildly or reverse them. Use "difference" or "mse".'
             )
 
     @cached_property

@@ -49,6 +49,8 @@ def ranks(estimates: Estimates, alpha: float, seed: int) -> Array:
     check_probability("alpha", alpha)
     check_count("seed", seed, 0)
     known = np.flatnonzero(~np.isnan(estimates.estimate))
+    if not len(known):
+        return np.full((3, len(estimates.estimate)), np.nan)
     count, rng = int(np.clip(4e6 // len(known), 100, 4000)), np.random.default_rng(seed)
     draws = np.empty((count, len(estimates.estimate)))
     for positions, law, offset in _laws(estimates):
@@ -97,7 +99,7 @@ def _block_tails(cut: Array, cautious: bool, block: Block, part: Part) -> Array:
     fitted = part.analysis.fit.sample
     information = np.sum(1 / fitted.variance**2)
     typical = np.sqrt(fitted.n / information)
-    if isinstance(part.posterior, MixturePosterior):
+    if isinstance(part.posterior, MixturePosterior) and part.has_own_law:
         priors = part.posterior.prior_law()
     else:
         priors = Law.normal(part.posterior.prior_mean, part.normal.spread)

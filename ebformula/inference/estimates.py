@@ -157,7 +157,8 @@ class Estimates:
             return _plus(posterior.mean, block.offset)
         if isinstance(posterior, MixturePosterior):
             return transform.moments(posterior.law(), block.offset)[0]
-        variance = part.mse if transform.corrects_with_mse else part.reference.variance
+        finite_mse = transform.corrects_with_mse and np.isfinite(part.mse).all()
+        variance = part.mse if finite_mse else part.reference.variance
         return transform.moments(Law.normal(posterior.mean, variance), block.offset)[0]
 
     def _truth(self, block: Block, part: Part, truth: PriorPosterior) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ebformula.errors import EBFormulaError, check_count, warn
 from ebformula.numerics.arrays import Array
+from ebformula.numerics.columns import MAX_DENSE_COLUMNS
 from ebformula.numerics.parallel import Outcome, run_jobs
 from ebformula.sample import Sample
 
@@ -67,8 +68,10 @@ class Plan:
         self, work: Callable[[range], Outcome], sample: Sample, rows: int, label: str
     ) -> Iterator[Outcome]:
         # Beside the responses, each replicate holds a few matrices of the design's order.
-        width = max(sample.n, rows) + 16 * sample.X.shape[1] + 100
-        size = max(CHUNK_CELLS // width, 1)
+        p = sample.X.shape[1]
+        width = max(sample.n, rows) + 16 * p + min(p, MAX_DENSE_COLUMNS) ** 2 // 2 + 100
+        # Several chunks even where one would fit, so that a slow method's progress shows.
+        size = int(np.clip(CHUNK_CELLS // width, 1, max(self.reps // 4, 50)))
         chunks = [range(k, min(k + size, self.reps)) for k in range(0, self.reps, size)]
         heavy = width * self.reps > _HEAVY_CELLS
         return run_jobs(

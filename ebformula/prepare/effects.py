@@ -1,5 +1,6 @@
 """A factor's effects and standard errors, from a statsmodels regression."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ def effects_frame(results: Any, term: str) -> pd.DataFrame:
     Parameters
     ----------
     results : statsmodels results
-        A model fitted from a formula. Its own covariance is used, robust or not.
+        A model fitted from a formula. Its own covariance is used; it may be robust, but not
+        clustered on the factor itself.
     term : str
         The factor, as the formula has it: ``"C(teacher)"``.
 
@@ -50,10 +52,21 @@ def effects_frame(results: Any, term: str) -> pd.DataFrame:
             "identified. Drop covariates that are constant within its levels, and unused levels."
         )
     centred = coding - coding.mean(axis=0)
-    covariance = np.asarray(results.cov_params())[columns, columns]
-    variance = np.sum(centred @ covariance * centred, axis=1)
+    unadjusted = results.cov_params()
+    if "cluster" in str(getattr(results, "cov_type", "")).lower():
+        unadjusted = results.normalized_cov_params * results.scale
+    variance, classical = (
+        np.sum(centred @ np.asarray(covariance)[columns, columns] * centred, axis=1)
+        for covariance in (results.cov_params(), unadjusted)
+    )
+    if np.median(variance / classical) < 0.1:
+        raise InputError(
+            f"The standard errors of {term} are a small fraction of the classical ones. Errors "
+            "clustered on the factor itself are zero in theory, since its residuals sum to zero. "
+            'Use cov_type="HC1".'
+        )
     table = {"effect": centred @ np.asarray(results.params)[columns], "se": np.sqrt(variance)}
-    return pd.DataFrame(table, index=pd.Index(levels, name=term))
+    return pd.DataFrame(table, index=pd.Index(levels, name=re.sub(r"^C\((\w+).*", r"\1", term)))
 
 
 def _find(spec: Any, term: str) -> tuple[slice, list[Any], Array]:

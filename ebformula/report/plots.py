@@ -98,7 +98,7 @@ def risk_curve(
 ) -> "Figure":
     """SURE against A, with the fitted A and the direct estimates' risk."""
     ax = _axes(ax)
-    ax.plot(spread, sure, color=_BLUE, label="SURE, with the prior mean held fixed")
+    ax.plot(spread, sure, color=_BLUE, label="SURE, without the cost of tuning")
     ax.axhline(direct, color=_GREY, linestyle="--", label="direct estimates")
     if fitted is not None:
         ax.axvline(max(fitted, spread[0]), color=_ORANGE, label=f"fitted A = {fitted:.3g}")
@@ -106,7 +106,7 @@ def risk_curve(
     span = direct - low or direct
     ax.set(xscale="log", xlabel="prior variance A", ylabel="estimated risk")
     ax.set_ylim(low - 0.1 * span, max(min(sure.max(), direct + 2 * span), direct) + 0.4 * span)
-    ax.legend(frameon=False, loc="best")
+    ax.legend(framealpha=1, edgecolor="white")
     return _figure(ax)
 
 

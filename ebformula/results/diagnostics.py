@@ -77,14 +77,16 @@ class Diagnostics:
     def __repr__(self) -> str:
         from ebformula.report.summary import SafeSummary
 
-        before, after = self.publishable
+        (before, after), outliers = self.publishable, self.outliers.index
         medians = [
             number(np.median(x)) if len(x := self.cv[k].dropna()) else "n/a" for k in self.cv
         ]
         facts = {
             "Residual skewness, kurtosis": f"{number(self.skewness)}, {number(self.kurtosis)}",
             "Normality p-value": p_value(self.normality_pvalue),
-            "Outlying units": listing(self.outliers.index) or "none",
+            "Outlying units": f"{len(outliers)}, labelled {listing(outliers)}"
+            if len(outliers)
+            else "none",
             "Brown's goodness of fit": describe_test(self.brown),
             "Precision predicts the effect": describe_test(self.precision_test),
             "Median CV, direct and shrunken": ", ".join(medians),

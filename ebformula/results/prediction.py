@@ -7,6 +7,7 @@ import pandas as pd
 
 from ebformula.errors import warn
 from ebformula.inference import decisions
+from ebformula.inference.benchmark import Benchmarked
 from ebformula.inference.estimates import Estimates
 from ebformula.layout import Status
 from ebformula.numerics.arrays import Array
@@ -97,13 +98,13 @@ class Prediction:
     def prob_above(self, c: float) -> pd.Series:
         """The posterior probability that each unit's true value exceeds `c`."""
         chances = decisions.prob_above(self._estimates, c)
-        self._warn_if_working()
+        self._qualify()
         return self._series(chances, "prob_above")
 
     def ranks(self, alpha: float = 0.05, seed: int = 0) -> pd.DataFrame:
         """Each unit's expected ``rank``, with ``ci_lower`` and ``ci_upper``. The largest is 1."""
         table: Array = decisions.ranks(self._estimates, alpha, seed)
-        self._warn_if_working()
+        self._qualify()
         return self._frame(dict(zip(["rank", "ci_lower", "ci_upper"], table, strict=True)))
 
     def discoveries(self, fdr: float = 0.1, threshold: float = 0.0) -> pd.DataFrame:
@@ -119,15 +120,20 @@ class Prediction:
             ``lfsr``, the chance that the sign is wrong.
         """
         sign, wrong, declared = decisions.discoveries(self._estimates, fdr, threshold)
-        self._warn_if_working()
+        self._qualify()
         table = self._frame({"estimate": self._estimates.estimate, "sign": sign, "lfsr": wrong})
         return table[declared].astype({"sign": int})
 
-    def _warn_if_working(self) -> None:
+    def _qualify(self) -> None:
+        """Say what a decision rests on, where that is not what the user may think."""
         analysis = self._estimates.analysis
-        if not analysis.has_prior:
+        if analysis.is_working:
+            reason = "fits no prior"
+            if analysis.has_prior:
+                reason = "found too little evidence against a normal prior to trust its own"
             warn(
-                f"{analysis.fit.estimator.name} fits no prior, so this rests on a working "
-                'posterior: normal, about its estimate, with its MSE. "reml", "hb" and "npmle" '
-                "have true ones."
+                f"{analysis.fit.estimator.name} {reason}, so this rests on a working posterior: "
+                "normal, about its estimate, with its MSE."
             )
+        if isinstance(self._estimates, Benchmarked):
+            warn("Decisions come from the model's posterior, which benchmarking does not adjust.")

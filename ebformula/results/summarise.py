@@ -46,6 +46,7 @@ def _facts(results: "Results", risk: Risk, alpha: float) -> dict[str, str | None
     analysis, transform = estimates.analysis, estimates.layout.observations.transform
     counts = np.bincount(estimates.layout.status, minlength=len(Status))
     scale = "for coefficients, A, γ and risk; original for estimates"
+    adjusted = ", plus the squared adjustment" if isinstance(estimates, Benchmarked) else ""
     gain = f"{1 - risk.relative:.1%} less squared error (se {risk.se / risk.direct:.1%})"
     return {
         "Formula" if reader.formula else "Response": reader.formula or reader.response.z_name,
@@ -57,8 +58,8 @@ def _facts(results: "Results", risk: Risk, alpha: float) -> dict[str, str | None
         "Log-likelihood": _likelihood(results),
         "Risk": f"{number(risk.estimate)} (se {risk.se:.2g}); direct, {number(risk.direct)}",
         "Estimated gain": gain,
-        "MSE of each unit": _mse_kind(analysis),
-        "Posterior": None if analysis.has_prior else "a working one only: the method has no prior",
+        "MSE of each unit": _mse_kind(analysis) + adjusted,
+        "Posterior": "a working one only: normal, with the MSE" if analysis.is_working else None,
         "Precision test": describe_test(analysis.precision_test),
     }
 
@@ -109,11 +110,25 @@ def _notes(results: "Results", risk: Risk) -> list[str]:
             "A is estimated as 0, so the estimates are the prior mean and no unit's own data "
             'count. If the units surely differ, "amrl" and "hb" keep A positive.'
         )
-    test = analysis.precision_test
-    if test is not None and test.pvalue < 0.05 and analysis.has_prior:
+    test, units = analysis.precision_test, results._fit.sample.units
+    if test is not None and test.pvalue < 0.05:
+        if units.variance_from_z:
+            notes.append(
+                "Precision is related to the estimates, perhaps only because it is computed from "
+                "them, which biases every method. Use trials(n) or neff(n), or smooth se with "
+                "smooth_se()."
+            )
+        elif analysis.has_prior:
+            notes.append(
+                "Precision predicts the effect, which this method assumes it does not. Add "
+                'bs(log(se)) to the formula, or use a SURE rule ("sure2", "monm") or "auto". But '
+                "if se was computed from the estimate itself, smooth it with smooth_se() instead."
+            )
+    if results.nobs >= 10 and (share := units.variance.max() / units.variance.sum()) > 1 / 3:
         notes.append(
-            "Precision predicts the effect, which this method assumes it does not. Add bs(log(se)) "
-            'to the formula, or use a SURE rule ("sure2", "monm") or "auto".'
+            f"One unit has {share:.0%} of all the sampling variance, so it dominates the risk and "
+            'any rule tuned by risk. Use "reml", or set that unit\'s estimate to NaN to predict '
+            "it."
         )
     if risk.relative > 1 + 2 * risk.se / risk.direct:
         notes.append("These estimates seem worse than the direct ones. See model.compare().")

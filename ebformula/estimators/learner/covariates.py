@@ -1,5 +1,6 @@
 """Two views of the covariates: one for straight lines, and one for curves."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -90,7 +91,7 @@ def fit_encoder(X: Array) -> Encoder:
     return Encoder(low, high, mean, sd, origin, width, levels, factors)
 
 
-def exclusive_runs(members: dict[int, Indices], n: int) -> list[tuple[int, ...]]:
+def exclusive_runs(members: Mapping[int, Indices], n: int) -> list[tuple[int, ...]]:
     """Group neighbouring columns that share no rows, given the rows in which each is set."""
     runs: list[list[int]] = []
     owner = np.full(n, -1)

@@ -1,0 +1,55 @@
+"""Checks of the fitted rows as a whole, for mistakes that no single value shows."""
+
+import numpy as np
+import pandas as pd
+
+from ebformula.errors import warn
+from ebformula.formula.messages import refuse
+from ebformula.numerics.arrays import Array
+
+_SE_RATIO = 1e12
+_LEAST_EVENTS = 1.5
+
+
+def check_spread(z: Array, variance: Array, index: pd.Index, z_name: str, se_name: str) -> None:
+    """Check the standard errors against one another, and against the spread of z."""
+    if variance.max() > _SE_RATIO**2 * variance.min():
+        far = np.abs(np.log(variance / np.median(variance))) >= np.log(_SE_RATIO)
+        problem = f"{se_name!r} spans more than 12 orders of magnitude; it is extreme"
+        refuse(
+            far, index, problem, 'Use 0 with zero_se="exact" for a known value, or NaN for none.'
+        )
+    weights, freedom = 1 / variance, len(z) - 1
+    ratio = (z - weights @ z / weights.sum()) ** 2 @ weights / max(freedom, 1)
+    # Chernoff's bound on the chance of so small a χ², were the standard errors right.
+    if 1e-20 < ratio < 0.25 and freedom / 2 * (np.log(ratio) + 1 - ratio) < np.log(1e-5):
+        warn(
+            f"The standard errors from {se_name!r} are far too large for the spread of "
+            f"{z_name!r}: noise alone would scatter it {ratio**-0.5:.3g} times as widely. Likely "
+            "causes: percent against a proportion, variances or standard deviations in place of "
+            "standard errors, or a group code after the bar (fixed effects are C(g))."
+        )
+
+
+def check_events(share: Array, size: Array, z_name: str) -> None:
+    """Warn where events are too rare for the arcsine of a share to be nearly normal."""
+    overall = np.average(share, weights=size)
+    events = np.median(size) * min(overall, 1 - overall)
+    if events < _LEAST_EVENTS:
+        warn(
+            f"A typical unit expects only {events:.2g} of the rarer outcome of {z_name!r}. With "
+            f"fewer than {_LEAST_EVENTS}, the arcsine is far from normal: the estimates are "
+            "biased and their MSE is too small. Merge units or periods, or use a binomial model."
+        )
+
+
+def is_counting_formula(z: Array, se: Array) -> bool:
+    """Whether se is √(z(1 − z)/n), or Poisson's z/√k, which whole numbers n or k give away."""
+    z, se = z[:200], se[:200]
+    usable = (z > 0) & (z < 1e30) & (se > 1e-30) & (se < 1e30)
+    z, se = z[usable], se[usable]
+    if len(np.unique(se)) < 8:  # a few round values could pass by chance
+        return False
+    counts = np.stack([z * (1 - z), z * (100 - z), z**2]) / se**2
+    whole = (np.abs(counts - counts.round()) < 1e-4) & (counts > 0.5) & (counts < 1e9)
+    return bool(whole.all(axis=1).any())
