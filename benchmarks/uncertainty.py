@@ -99,9 +99,10 @@ def coverage_trial(seed, n, effects, formula, methods):
         data[["z", "truth"]] = data[["z", "truth"]].sub(data.x1, axis=0)
     model, row = ebf.eb(formula, data), {}
     for method in methods:
-        frame = model.fit(method).summary_frame()
-        row[method] = data.truth.between(frame.ci_lower, frame.ci_upper).mean()
-        row[method, "length"] = (frame.ci_upper - frame.ci_lower).mean() / (3.92 * data.se.mean())
+        # summary_frame's intervals, without the bootstrap that its MSE column needs.
+        low, high = model.fit(method)._estimates.interval(0.05, "robust")
+        row[method] = np.mean((low <= data.truth) & (data.truth <= high))
+        row[method, "length"] = np.mean(high - low) / (3.92 * data.se.mean())
     return row
 
 

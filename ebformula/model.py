@@ -18,7 +18,7 @@ from ebformula.inference.replicates import Plan, default_reps
 from ebformula.inference.risk import compare
 from ebformula.numerics.arrays import Indices
 from ebformula.protocol import Estimator, Fit
-from ebformula.results.plotting import distinct_names
+from ebformula.report.tables import distinct_names
 from ebformula.results.results import Results
 
 Method = str | Estimator

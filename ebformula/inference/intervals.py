@@ -11,6 +11,10 @@ from ebformula.posterior import LinearPosterior
 
 KINDS = ("robust", "normal", "credible")
 
+# Σγ² at which the second moment is known to 20%. Until then, intervals need the slack of having
+# no bound on the kurtosis.
+_KURTOSIS_FROM = 50
+
 
 def normal_quantile(alpha: float) -> float:
     """The 1 − α/2 quantile of the standard normal."""
@@ -67,6 +71,8 @@ class EffectMoments:
 def _kurtosis_bound(squares: Array, variance: Array, second: float) -> float:
     """Three, plus the fourth cumulant at two standard errors above its estimate."""
     gamma = second / (second + variance)
+    if np.sum(gamma**2) < _KURTOSIS_FROM:
+        return np.inf
     standardised = squares / (second + variance)
     scores, information = gamma**2 * (standardised * (standardised - 6) + 3), np.sum(gamma**4)
     error = np.sqrt(max(np.sum(scores**2), 24 * information))

@@ -48,3 +48,11 @@ class Table:
     def all_rows(self) -> list[list[str]]:
         """The header, if there is one, and the rows."""
         return [self.header, *self.rows] if self.header else self.rows
+
+
+def distinct_names(names: list[str]) -> list[str]:
+    """Number the names that repeat."""
+    return [
+        f"{name} ({k + 1})" if (k := names[:i].count(name)) else name
+        for i, name in enumerate(names)
+    ]

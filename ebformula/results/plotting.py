@@ -8,6 +8,7 @@ from ebformula.formula.reader import Reader
 from ebformula.inference import checks
 from ebformula.protocol import Fit
 from ebformula.report import plots
+from ebformula.report.tables import distinct_names
 from ebformula.results.prediction import Prediction
 
 if TYPE_CHECKING:
@@ -73,11 +74,3 @@ class PlotMembers(Prediction):
         label = self._reader.response.z_name + (f" ({transform.name} scale)" if transform else "")
         source = "" if analysis.has_prior else f" (from {analysis.reference.estimator.name})"
         return plots.prior(edges, mass, direct, label, source, ax)
-
-
-def distinct_names(names: list[str]) -> list[str]:
-    """Number the names that repeat."""
-    return [
-        f"{name} ({k + 1})" if (k := names[:i].count(name)) else name
-        for i, name in enumerate(names)
-    ]
