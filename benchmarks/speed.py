@@ -160,7 +160,7 @@ def growth():
     }
     rows, tables = {}, [simulate(100_000), simulate(1_000_000)]
     for name, (setup, run) in work.items():
-        small, large = (seconds(run, partial(setup or pd.DataFrame, data), 0.3) for data in tables)
+        small, large = (seconds(run, partial(setup or pd.DataFrame, data), 1.0) for data in tables)
         rows[name] = {
             "100,000": f"{small:.3f} s",
             "1,000,000": f"{large:.2f} s",

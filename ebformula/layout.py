@@ -53,6 +53,11 @@ class Layout:
     status: Indices
     blocks: tuple[Block, ...]
 
+    def unshrunk_rows(self) -> Indices:
+        """The rows that have a direct estimate, and keep it."""
+        rows = np.flatnonzero(self.status >= Status.EXACT)
+        return rows[~np.isnan(self.observations.z[rows])]
+
     def fill(self, default: Array | float, values: list[Array]) -> Array:
         """Put each block's (B, n) values in their rows, and the default in the others: (B, N)."""
         filled = np.empty((max(map(len, values), default=1), len(self.status)))

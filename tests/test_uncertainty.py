@@ -166,6 +166,25 @@ def test_the_paired_standard_error_matches_the_spread_of_the_difference():
     )
 
 
+@pytest.mark.parametrize(
+    ("covariates", "df"), [("0", 2), ("x", 2), ("0 + x", 2), ("x + log(se)", 1)]
+)
+def test_the_precision_test_is_the_fall_in_weighted_squares(data, covariates, df):
+    model = ebf.eb(f"z ~ {covariates} | se", data)
+    results, logs = model.fit(), np.log(data.se)
+    root = (results.prior_variance + data.se.to_numpy() ** 2) ** -0.5
+
+    def squares(*columns):
+        X = np.column_stack([model._reader.sample.X, *columns]) * root[:, None]
+        return np.sum((data.z * root - X @ np.linalg.lstsq(X, data.z * root, rcond=None)[0]) ** 2)
+
+    fall = squares(logs**0) - squares(logs**0, logs, logs**2)
+    assert (results.precision_test.statistic, results.precision_test.df) == (
+        pytest.approx(fall),
+        df,
+    )
+
+
 def test_the_precision_test_holds_its_level():
     pvalues = [model.fit().precision_test.pvalue for model, _ in simulations(600, n=100)]
     assert stats.kstest(pvalues, "uniform").pvalue > 0.01

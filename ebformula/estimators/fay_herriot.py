@@ -1,6 +1,7 @@
 """The Fay-Herriot model: θ_i ~ N(x_i′β, A)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from ebformula.errors import check_choice
 from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.location_scale import fit_location_scale
 from ebformula.estimators.variance import RULES, MaximumLikelihood, VarianceRule, precision
-from ebformula.numerics.arrays import Array
+from ebformula.numerics.arrays import Array, in_pieces
 from ebformula.posterior import NormalPosterior
 from ebformula.protocol import Estimator, Fit, Likelihood
 from ebformula.sample import Sample
@@ -95,21 +96,29 @@ class FayHerriotFit(RegressionFit):
 
     def mse(self, rows: Sample | None) -> Array:
         """g1 + g2 + 2·g3 − bias, which is A + h − bias for a unit that was not sampled."""
-        squared, g1, g3, correction = self._terms(rows)
-        return squared * (g1 + correction + self._fitted_variance(self.coefficients(), rows) + g3)
+        spread, (noise, _) = self.spread[0], self._asymptotics
+
+        def total(variance: Array, h: Array) -> Array:
+            b = 1 / (1 + spread / variance)
+            return (
+                spread * b + b**2 * (h + noise / (spread + variance)) + self._correction(variance)
+            )
+
+        fitted = self._fitted_variance(self.coefficients(), rows)
+        return in_pieces(total, (rows or self.sample).variance, fitted)
 
     def variance_correction(self, rows: Sample | None) -> Array:
-        """g3 − bias."""
-        squared, _, _, correction = self._terms(rows)
-        return squared * correction
+        """g3 − bias, which cannot take g1 below zero."""
+        return self._correction((rows or self.sample).variance)
 
-    def _terms(self, rows: Sample | None) -> tuple[Array, Array, Array, Array]:
-        """b², and over that factor: g1, g3, and a correction that cannot take g1 below 0."""
-        spread, variance = float(self.spread[0]), (rows or self.sample).variance
-        noise, bias = self.rule.asymptotics(self.sample.units.compression, spread)
-        inverse = 1 + spread / variance
-        g1, g3 = spread * inverse, noise / (spread + variance)
-        return 1 / inverse**2, g1, g3, np.maximum(g3 - bias, -g1)
+    def _correction(self, variance: Array) -> Array:
+        spread, (noise, bias) = self.spread[0], self._asymptotics
+        b = 1 / (1 + spread / variance)
+        return b * np.maximum(b * (noise / (spread + variance) - bias), -spread)
+
+    @cached_property
+    def _asymptotics(self) -> tuple[float, float]:
+        return self.rule.asymptotics(self.sample.units.compression, float(self.spread[0]))
 
     def prior_variance_se(self) -> float:
         """The standard error of A, as metafor defines it."""

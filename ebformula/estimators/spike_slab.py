@@ -98,7 +98,9 @@ class _Criterion:
 
     def __call__(self, parameters: Array, members: Indices) -> tuple[Array, Array]:
         value, gradient, information, move = self.evaluate(parameters, self.sample.z[members])
-        step = newton_step(gradient, information)
+        # In units of one log A and one log odds, so that neither curvature dwarfs the other.
+        unit = np.append(1, np.full(self.scale.rank, self.sample.n**0.5))
+        step = unit * newton_step(unit * gradient, information * np.outer(unit, unit))
         step = shorten(step, np.hstack([step[:, :1], self.scale.times(step[:, 1:])]), most=2.0)
         return value, np.hstack([move, step])
 
@@ -107,31 +109,45 @@ class _Criterion:
 
         β is orthogonal to the rest in expectation, because the model is symmetric about Xβ.
         """
-        basis, variance, scale = self.sample.units.basis, self.sample.variance, self.scale
-        beta, log_spread, alpha = self.split(parameters)
-        spread, log_odds, residuals = np.exp(log_spread), scale.times(alpha), z - basis.times(beta)
-        total, prior, pseudo = spread + variance, _logistic(log_odds), scale.rank / len(variance)
-        squares, gamma = residuals**2 / total, spread / total
+        basis, (beta, log_spread, alpha) = self.sample.units.basis, self.split(parameters)
+        residuals, weights, parts = z - basis.times(beta), np.empty(z.shape), []
+        for rows in pieces(self.sample.n, 16 * len(z)):
+            weights[:, rows], sums = self._sums(np.exp(log_spread), alpha, residuals[:, rows], rows)
+            parts.append(sums)
+        value, gradient, information, lost = (
+            np.sum(each, axis=0) for each in zip(*parts, strict=True)
+        )
+        # The EM step, lengthened by the share of the information that not knowing the kind loses.
+        kept = np.maximum(1 - lost / weights.sum(axis=1), 0.2)
+        return value, gradient, information, basis.solve(residuals, weights) / kept[:, None]
+
+    def _sums(
+        self, spread: Array, alpha: Array, residuals: Array, rows: slice
+    ) -> tuple[Array, list[Array]]:
+        """Some rows' EM weights, and their value, gradient, information and lost information."""
+        variance, scale = self.sample.variance[rows], self.scale.take(rows)
+        log_odds, total, pseudo = scale.times(alpha), spread + variance, scale.rank / self.sample.n
+        squares, gamma, prior = residuals**2 / total, spread / total, _logistic(log_odds)
         slab = -(np.log1p(spread / variance) + squares) / 2
         value = np.logaddexp(log_odds - residuals**2 / variance / 2, slab)
         value += pseudo * log_odds / 2 - (1 + pseudo) * np.logaddexp(0, log_odds)
 
         null = _null_chance(log_odds, residuals, spread, variance)
         doubt, score = null * (1 - null), gamma * (squares - 1) / 2
-        curvature = (1 - null) * (gamma**2 * (squares - 0.5) - score) - doubt * score**2
         pull = scale.cross(null - prior + pseudo * (0.5 - prior))
         gradient = np.hstack([((1 - null) * score).sum(axis=1, keepdims=True), pull])
-        mixed = scale.cross(doubt * score)[:, None]
-        odds = scale.gram((1 + pseudo) * prior * (1 - prior) - doubt).core
-        information = np.block(
-            [[curvature.sum(axis=1)[:, None, None], mixed], [transpose(mixed), odds]]
-        )
 
-        # The EM step, lengthened by the share of the information that not knowing the kind loses.
-        weights = null / variance + (1 - null) / total
-        lost = (doubt * (gamma * residuals / variance) ** 2).sum(axis=1) / weights.sum(axis=1)
-        move = basis.solve(residuals, weights) / np.maximum(1 - lost, 0.2)[:, None]
-        return value.sum(axis=1), gradient, information, move
+        curvature = (1 - null) * (gamma**2 * (squares - 0.5) - score) - doubt * score**2
+        corner, mixed = curvature.sum(axis=1)[:, None, None], scale.cross(doubt * score)[:, None]
+        odds = scale.gram((1 + pseudo) * prior * (1 - prior) - doubt).core
+        information = np.block([[corner, mixed], [transpose(mixed), odds]])
+        lost = (doubt * (gamma * residuals / variance) ** 2).sum(axis=1)
+        return null / variance + (1 - null) / total, [
+            value.sum(axis=1),
+            gradient,
+            information,
+            lost,
+        ]
 
 
 @dataclass(frozen=True, eq=False)

@@ -175,14 +175,14 @@ class Part:
 
     def interval(self, alpha: float, kind: str) -> Array:
         """The (2, n) ends of the intervals."""
-        mean = self.posterior.mean
         if kind == "credible":
             return credible_interval(self.law(), alpha)
         if kind == "normal":
-            return mean + np.array([[-1], [1]]) * normal_quantile(alpha) * np.sqrt(self.mse)
-        rule, moments = self.linear, self.analysis.moments
-        half = moments.half_length(rule, self.normal.spread, self.mean_variance, alpha)
-        return np.vstack([np.minimum(rule.mean - half, mean), np.maximum(rule.mean + half, mean)])
+            centre, half = self.posterior.mean, normal_quantile(alpha) * np.sqrt(self.mse)
+        else:
+            centre, moments = self.linear.mean, self.analysis.moments
+            half = moments.half_length(self.linear, self.normal.spread, self.mean_variance, alpha)
+        return centre + np.array([[-1], [1]]) * half
 
     def simulate(self, noise: Noise) -> Array:
         """Responses drawn from the reference."""

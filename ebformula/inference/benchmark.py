@@ -30,7 +30,7 @@ class Regions:
         """Normalise the weights within each group, unless the `total` is wanted."""
         if not total:
             weights = weights / np.bincount(codes, weights)[codes]
-        shares = sparse.csr_array((weights, (codes, np.arange(len(codes)))))
+        shares = sparse.csc_array((weights, codes, np.arange(len(codes) + 1)), copy=True)
         shares.eliminate_zeros()
         return cls(codes, shares)
 

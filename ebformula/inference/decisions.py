@@ -30,8 +30,8 @@ def discoveries(estimates: Estimates, fdr: float, threshold: float) -> tuple[Arr
     """
     check_probability("fdr", fdr)
     above, below = _tails(estimates, threshold, cautious=True)
-    wrong = estimates.gather(np.nan, lambda *_: np.ones((1, 1))) - np.maximum(above, below)
-    wrong = np.clip(wrong, 0, 1)
+    wrong = 1 - np.maximum(above, below)
+    wrong[estimates.layout.unshrunk_rows()] = np.nan
     ordered = np.sort(wrong[wrong < 0.5])
     count = np.count_nonzero(np.cumsum(ordered) <= fdr * np.arange(1, len(ordered) + 1))
     # Tied rows are declared together or not at all.
@@ -75,7 +75,7 @@ def _laws(estimates: Estimates) -> list[tuple[Indices, Law, Array]]:
         (everything[block.positions], part.law(), block.offset)
         for block, part in zip(estimates.layout.blocks, estimates.parts, strict=True)
     ]
-    rest = np.flatnonzero(estimates.gather(observed.z * 0, lambda *_: np.ones((1, 1))) == 0)
+    rest = estimates.layout.unshrunk_rows()
     direct = Law.normal(observed.z[None, rest], observed.variance[None, rest])
     return [*laws, (rest, direct, np.zeros(len(rest)))]
 
@@ -84,8 +84,9 @@ def _tails(estimates: Estimates, threshold: float, cautious: bool) -> Array:
     """P(θ > threshold) and P(θ < threshold), as (2, N)."""
     observed = estimates.layout.observations
     cut = _on_fitted_scale(estimates, threshold)
-    direct = Mixture(np.ones(1), observed.z, observed.variance)
-    default = np.stack([direct.above(cut), direct.reflect().above(-cut)]) + observed.z * 0
+    default, rest = np.full((2, len(observed.z)), np.nan), estimates.layout.unshrunk_rows()
+    direct = Mixture(np.ones(1), observed.z[rest], observed.variance[rest])
+    default[:, rest] = direct.above(cut), direct.reflect().above(-cut)
     blocks = map(partial(_block_tails, cut, cautious), estimates.layout.blocks, estimates.parts)
     return np.clip(estimates.layout.fill(default, list(blocks)), 0, 1)
 

@@ -78,7 +78,9 @@ class Estimates:
     @cached_property
     def gamma(self) -> Array:
         """The weight on each row's own z."""
-        return self.gather(self.unshrunk[0] * 0 + 1, lambda _, part: part.posterior.gamma)
+        gamma = self.gather(np.nan, lambda _, part: part.posterior.gamma)
+        gamma[self.layout.unshrunk_rows()] = 1
+        return gamma
 
     @cached_property
     def prior_mean(self) -> Array:
@@ -101,22 +103,25 @@ class Estimates:
         return self.layout.observations.z - self._fitted_prior_mean()
 
     def _fitted_prior_mean(self) -> Array:
-        return self.gather(np.nan, lambda block, part: part.posterior.prior_mean + block.offset)
+        return self.gather(
+            np.nan, lambda block, part: _plus(part.posterior.prior_mean, block.offset)
+        )
 
     def interval(self, alpha: float, kind: str) -> Array:
         """The (2, N) ends of the intervals."""
         check_probability("alpha", alpha)
         check_choice("interval", kind, KINDS)
         observed = self.layout.observations
-        half = normal_quantile(alpha) * np.sqrt(observed.variance)
-        direct = np.stack([observed.z - half, observed.z + half])
-        ends = [
-            part.interval(alpha, kind) + block.offset
-            for block, part in zip(self.layout.blocks, self.parts, strict=True)
-        ]
-        low, high = self._inverse(self.layout.fill(direct, ends) if ends else direct)
-        # A bias correction can move an estimate past the end of a short interval.
-        return np.stack([np.minimum(low, self.estimate), np.maximum(high, self.estimate)])
+        ends, rest = np.full((2, len(observed.z)), np.nan), self.layout.unshrunk_rows()
+        half = normal_quantile(alpha) * np.sqrt(observed.variance[rest])
+        ends[:, rest] = observed.z[rest] - half, observed.z[rest] + half
+        for block, part in zip(self.layout.blocks, self.parts, strict=True):
+            ends[:, block.positions] = _plus(part.interval(alpha, kind), block.offset)
+        ends = self._inverse(ends)
+        # A rule that is not linear, or a bias correction, can put an estimate outside its interval.
+        np.minimum(ends[0], self.estimate, out=ends[0])
+        np.maximum(ends[1], self.estimate, out=ends[1])
+        return ends
 
     def report(self, posteriors: list[Posterior]) -> Array:
         """The (B, N) estimates that these posteriors, one for each block, lead to."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebformula.inference.critical import inflation
-from ebformula.numerics.arrays import Array
+from ebformula.numerics.arrays import Array, in_pieces
 from ebformula.numerics.laws import Law, Mixture
 from ebformula.posterior import LinearPosterior
 
@@ -62,10 +62,16 @@ class EffectMoments:
         """γσ·cva(b²μ₂/γ²σ²), in a form that holds at γ = 0 too."""
         # A prior mean may fit the sampled units well through their σ, which the others lack.
         shift = self.shift if rule.sample.observed else max(self.shift, 0)
-        bias = (1 - rule.gamma) ** 2 * (np.maximum(spread + shift, self.floor) + mean_variance)
-        noise = rule.gamma**2 * (rule.sample.variance if rule.sample.observed else 0)
-        with np.errstate(divide="ignore"):
-            return np.sqrt(bias + noise) * inflation(self.kurtosis, alpha)(bias / noise)
+        ratio = inflation(self.kurtosis, alpha)
+
+        def half(gamma: Array, variance: Array, spread: Array, mean_variance: Array) -> Array:
+            bias = (1 - gamma) ** 2 * (np.maximum(spread + shift, self.floor) + mean_variance)
+            noise = gamma**2 * variance
+            with np.errstate(divide="ignore"):
+                return np.sqrt(bias + noise) * ratio(bias / noise)
+
+        variance = rule.sample.variance if rule.sample.observed else np.zeros(1)
+        return in_pieces(half, rule.gamma, variance, spread, mean_variance)
 
 
 def _kurtosis_bound(squares: Array, variance: Array, second: float) -> float:

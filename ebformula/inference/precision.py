@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebformula.numerics.arrays import Array
 from ebformula.protocol import Fit
 
 
@@ -38,25 +37,22 @@ def precision_test(normal: Fit) -> ChiSquareTest | None:
     logs = np.log(sample.variance)
     if np.ptp(logs) < 1e-9 or posterior.prior_variance is None:
         return None
-    weights = 1 / (posterior.prior_variance + sample.variance)
     logs = (logs - logs.mean()) / logs.std()
-    terms = np.stack([logs, logs**2])
-    size = np.sum(terms**2 * weights)
+    terms = np.stack([np.ones(sample.n), logs, logs**2])
+    weighted = terms / (posterior.prior_variance + sample.variance)
+    information, scores = weighted @ terms.T, weighted @ (sample.z - posterior.prior_mean)[0]
+    negligible = 1e-8 * information.trace()
+    if (coefficients := normal.coefficients()) is not None:
+        overlap = sample.units.basis.cross(weighted)
+        information -= overlap @ coefficients.covariance @ overlap.T
     # The constant is taken out even where the model has none: a wrong level is not the question.
-    terms = _unexplained(normal, np.vstack([np.ones(sample.n), terms]), weights)
-    constant, terms = terms[0], terms[1:]
-    if (length := np.sum(constant**2 * weights)) > 1e-9 * weights.sum():
-        terms = terms - np.outer((terms * weights) @ constant / length, constant)
-    information, axes = np.linalg.eigh((terms * weights) @ terms.T)
-    kept = information > 1e-9 * size
-    scores = axes.T @ (terms * weights) @ (sample.z - posterior.prior_mean)[0]
-    statistic = float(np.sum(scores[kept] ** 2 / information[kept]))
+    if information[0, 0] > negligible:
+        slopes = information[0] / information[0, 0]
+        information, scores = (
+            information - np.outer(slopes, information[0]),
+            scores - slopes * scores[0],
+        )
+    sizes, axes = np.linalg.eigh(information[1:, 1:])
+    kept = sizes > negligible
+    statistic = float(np.sum((scores[1:] @ axes)[kept] ** 2 / sizes[kept]))
     return ChiSquareTest(statistic, int(kept.sum())) if kept.any() else None
-
-
-def _unexplained(normal: Fit, terms: Array, weights: Array) -> Array:
-    """The terms' residuals on the covariates, if the prior mean is linear in those."""
-    if normal.coefficients() is None:
-        return terms
-    basis = normal.sample.units.basis
-    return terms - basis.times(basis.solve(terms, weights))

@@ -1,5 +1,6 @@
 """Array types, and the splitting of long passes into pieces that stay in cache."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,15 @@ def pieces(n: int, width: int = 1) -> list[slice]:
     """Split n rows, each of which needs `width` numbers of working memory."""
     step = max(_CELLS // max(width, 1), 128)
     return [slice(start, min(start + step, n)) for start in range(0, n, step)]
+
+
+def in_pieces(function: Callable[..., Array], *arrays: Array) -> Array:
+    """An elementwise function of arrays that broadcast to (B, n), computed within the cache."""
+    batch, n = np.broadcast_shapes((1, 1), *(array.shape for array in arrays))
+    result = np.empty((batch, n))
+    for rows in pieces(n, 8 * batch):
+        result[:, rows] = function(*(x if x.shape[-1] == 1 else x[..., rows] for x in arrays))
+    return result
 
 
 def transpose(matrices: Array) -> Array:
