@@ -16,6 +16,7 @@ from ebformula.estimators.learner.linear import fit_ridge
 from ebformula.estimators.learner.posterior import Candidate, Posterior
 from ebformula.estimators.learner.sample import Sample, excess_variance
 from ebformula.estimators.learner.terms import Linear, Smooth
+from ebformula.numerics.threads import one_blas_thread
 
 FUNCTIONS = {
     "line": lambda x: 4 * x[0] - 2 * x[1],
@@ -110,6 +111,9 @@ def test_ignores_the_order_of_rows(mixed, rng):
 def test_clones_pickles_and_threads_agree(mixed):
     model, limits = StackedRegressor(3).fit(*mixed), threadpool_info()
     with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: clone(model).fit(*mixed), range(3)))
+    assert threadpool_info() == limits
+    with one_blas_thread(), ThreadPoolExecutor(3) as pool:  # as folds are run
         copies = list(pool.map(lambda _: clone(model).fit(*mixed), range(3)))
     for copy in [*copies, pickle.loads(pickle.dumps(model))]:
         np.testing.assert_array_equal(copy.predict(mixed[0]), model.predict(mixed[0]))

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import TypeVar
 
 from ebformula.errors import InputError
+from ebformula.numerics.threads import one_blas_thread
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
@@ -26,7 +27,6 @@ def run_jobs(
     uses every core. Threads are preferred: they start at once, and numpy releases the GIL.
     """
     import joblib
-    from threadpoolctl import threadpool_limits
 
     if n_jobs is not None and (not hasattr(n_jobs, "__index__") or n_jobs == 0):
         raise InputError(f"n_jobs must be None, a count, or -1 for all cores; got {n_jobs!r}.")
@@ -36,7 +36,7 @@ def run_jobs(
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     pool = joblib.Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")
     # Workers that each started threads of their own would fight for the cores.
-    with nullcontext() if n_jobs in (None, 1) else threadpool_limits(1, user_api="blas"):
+    with nullcontext() if n_jobs in (None, 1) else one_blas_thread():
         outcomes = pool(joblib.delayed(work)(job) for job in jobs)
         if progress:
             from tqdm.auto import tqdm

@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
 from ebformula.estimators.learner.dense import Constant, DenseFit, fit_dense
 from ebformula.estimators.learner.sparse import SparseFit, fit_sparse
-from ebformula.estimators.learner.threads import single_threaded
 from ebformula.estimators.learner.units import Units, rounded, units_of, varies
 from ebformula.numerics.arrays import Array
+from ebformula.numerics.threads import single_threaded
 
 
 class StackedRegressor(RegressorMixin, BaseEstimator):
