@@ -204,6 +204,7 @@ def test_diagnostics(data):
         results.prior_variance + data.se**2 - np.diag(X @ results.cov_params().to_numpy() @ X.T)
     )
     assert_allclose(checks.residuals, (data.z - results.prior_mean) / variance**0.5)
+    assert_allclose(results.resid, data.z - results.prior_mean)
     assert checks.outliers.index.tolist() == [7]
     assert checks.normality_pvalue == pytest.approx(stats.shapiro(checks.residuals.dropna()).pvalue)
     brown = ((data.z - results.fittedvalues) ** 2 / (data.se**2 + results.mse)).sum()

@@ -29,7 +29,12 @@ def bs(x: Any, *args: Any, _state: dict[str, Any], **kwargs: Any) -> Any:
     x = np.asarray(x, dtype=float)
     if "knots" in _state and "extrapolation" not in kwargs:
         held_rows.get([]).append((x < _state["lower_bound"]) | (x > _state["upper_bound"]))
-    return _spline("bs", x, *args, _state=_state, **{"extrapolation": "clip"} | kwargs)
+    # A value that is not finite must give NaN; left alone, it can give zeros.
+    finite, settings = np.isfinite(x), {"extrapolation": "clip"} | kwargs
+    columns = TRANSFORMS["bs"](np.where(finite, x, np.nan), *args, _state=_state, **settings)
+    for column in columns.values():
+        column[~finite] = np.nan
+    return columns
 
 
 @stateful_transform
@@ -49,17 +54,7 @@ def ns(x: Any, df: int = 1, knots: Any = None, *, _state: dict[str, Any]) -> Any
     return {k + 1: column for k, column in enumerate(columns.T)}
 
 
-def _spline(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
-    """formulaic's basis, but NaN wherever x is not finite: left alone it can give zeros."""
-    finite = np.isfinite(x)
-    columns = FORMULAIC[name](np.where(finite, x, np.nan), *args, **kwargs)
-    for column in columns.values():
-        column[~finite] = np.nan
-    return columns
-
-
-FORMULAIC: dict[str, Any] = dict(TRANSFORMS)
-FUNCTIONS: dict[str, Any] = FORMULAIC | {
+FUNCTIONS: dict[str, Any] = TRANSFORMS | {
     **{
         name: getattr(np, name)
         for name in ("sqrt", "abs", "log1p", "sin", "cos", "arcsin", "where")
@@ -68,5 +63,5 @@ FUNCTIONS: dict[str, Any] = FORMULAIC | {
     "factor": Categories,
     "bs": bs,
     "ns": ns,
-    "offset": FORMULAIC["I"],
+    "offset": TRANSFORMS["I"],
 }

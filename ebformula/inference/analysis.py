@@ -32,13 +32,17 @@ class Analysis:
     @cached_property
     def reference(self) -> Fit:
         """The fitted prior that the bootstrap draws from."""
-        return self.fit.reference() or self.fallback.fit(self.fit.sample)
+        return self.fit.reference() or self._fallback_fit
 
     @cached_property
     def normal(self) -> Fit:
         """A normal model of the same data: the reference, if that is one."""
         if isinstance(self.fitted.reference, NormalPosterior):
             return self.reference
+        return self._fallback_fit
+
+    @cached_property
+    def _fallback_fit(self) -> Fit:
         return self.fallback.fit(self.fit.sample)
 
     @cached_property
@@ -66,7 +70,7 @@ class Analysis:
         """Whether precision predicts the effect, beyond a linear function of the covariates."""
         sample = self.fit.sample
         linear = self.normal.coefficients() is not None or sample.X.shape[1] >= sample.n
-        return precision_test(self.normal if linear else self.fallback.fit(sample))
+        return precision_test(self.normal if linear else self._fallback_fit)
 
     @cached_property
     def moments(self) -> EffectMoments:

@@ -52,14 +52,16 @@ def effects_frame(results: Any, term: str) -> pd.DataFrame:
             "identified. Drop covariates that are constant within its levels, and unused levels."
         )
     centred = coding - coding.mean(axis=0)
-    unadjusted = results.cov_params()
-    if "cluster" in str(getattr(results, "cov_type", "")).lower():
-        unadjusted = results.normalized_cov_params * results.scale
-    variance, classical = (
-        np.sum(centred @ np.asarray(covariance)[columns, columns] * centred, axis=1)
-        for covariance in (results.cov_params(), unadjusted)
-    )
-    if np.median(variance / classical) < 0.1:
+
+    def variances(covariance: Any) -> Array:
+        return np.sum(centred @ np.asarray(covariance)[columns, columns] * centred, axis=1)
+
+    variance = variances(results.cov_params())
+    clustered = "cluster" in str(getattr(results, "cov_type", "")).lower()
+    if (
+        clustered
+        and np.median(variance / variances(results.normalized_cov_params)) < 0.1 * results.scale
+    ):
         raise InputError(
             f"The standard errors of {term} are a small fraction of the classical ones. Errors "
             "clustered on the factor itself are zero in theory, since its residuals sum to zero. "
