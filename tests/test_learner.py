@@ -10,12 +10,12 @@ from scipy.optimize import approx_fprime
 from sklearn.base import clone
 from threadpoolctl import threadpool_info
 
-from ebformula.estimators.learner import StackedRegressor, dense, process
-from ebformula.estimators.learner.covariates import fit_encoder
-from ebformula.estimators.learner.linear import fit_ridge
-from ebformula.estimators.learner.posterior import Candidate, Posterior
-from ebformula.estimators.learner.sample import Sample, excess_variance
-from ebformula.estimators.learner.terms import Linear, Smooth
+from ebformula.learner import StackedRegressor, dense, process
+from ebformula.learner.covariates import fit_encoder
+from ebformula.learner.linear import fit_ridge
+from ebformula.learner.posterior import Candidate, Posterior
+from ebformula.learner.sample import Sample, excess_variance
+from ebformula.learner.terms import Linear, Smooth
 from ebformula.numerics.threads import one_blas_thread
 
 FUNCTIONS = {

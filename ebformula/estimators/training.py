@@ -47,7 +47,7 @@ def train(learner: Any, sample: Sample, columns: Indices, weighted: bool, seed: 
         return Predictor(columns, None, float(mean) if sample.X.shape[1] else 0.0)
     X = sample.X[:, columns]
     if learner is None:
-        from ebformula.estimators.learner import StackedRegressor
+        from ebformula.learner import StackedRegressor
 
         variance = sample.variance if weighted else np.full(sample.n, sample.variance.mean())
         return Predictor(columns, StackedRegressor(random_state=seed).fit(X, z, variance))

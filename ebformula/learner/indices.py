@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebformula.estimators.learner.arrays import TINY
-from ebformula.estimators.learner.covariates import Covariates
-from ebformula.estimators.learner.posterior import Candidate, Posterior
-from ebformula.estimators.learner.sample import Sample
-from ebformula.estimators.learner.terms import ROUGH, curves
+from ebformula.learner.arrays import TINY
+from ebformula.learner.covariates import Covariates
+from ebformula.learner.posterior import Candidate, Posterior
+from ebformula.learner.sample import Sample
+from ebformula.learner.terms import ROUGH, curves
 from ebformula.numerics.arrays import Array
 
 _SEARCH_LENGTH = 0.15

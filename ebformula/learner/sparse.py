@@ -6,10 +6,10 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array, diags_array
 from scipy.sparse.linalg import LinearOperator, cg
 
-from ebformula.estimators.learner.arrays import TINY
-from ebformula.estimators.learner.covariates import exclusive_runs
-from ebformula.estimators.learner.dense import Constant, DenseFit, fit_dense
-from ebformula.estimators.learner.units import rounded
+from ebformula.learner.arrays import TINY
+from ebformula.learner.covariates import exclusive_runs
+from ebformula.learner.dense import Constant, DenseFit, fit_dense
+from ebformula.learner.units import rounded
 from ebformula.numerics.arrays import Array, Indices
 
 _MOST_DENSE_COLUMNS = 100

@@ -1,9 +1,9 @@
 """Propose curves that apply on one side of a step only."""
 
-from ebformula.estimators.learner.posterior import Candidate, Posterior
-from ebformula.estimators.learner.rules import Rule
-from ebformula.estimators.learner.sample import Sample
-from ebformula.estimators.learner.terms import Product, Smooth
+from ebformula.learner.posterior import Candidate, Posterior
+from ebformula.learner.rules import Rule
+from ebformula.learner.sample import Sample
+from ebformula.learner.terms import Product, Smooth
 
 _LENGTHS = (0.6, 0.25)
 _CURVE_COST = 1.5

@@ -8,9 +8,9 @@ from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
-from ebformula.estimators.learner.dense import Constant, DenseFit, fit_dense
-from ebformula.estimators.learner.sparse import SparseFit, fit_sparse
-from ebformula.estimators.learner.units import Units, rounded, units_of, varies
+from ebformula.learner.dense import Constant, DenseFit, fit_dense
+from ebformula.learner.sparse import SparseFit, fit_sparse
+from ebformula.learner.units import Units, rounded, units_of, varies
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.threads import single_threaded
 

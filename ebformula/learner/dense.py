@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebformula.estimators.learner.arrays import chunks
-from ebformula.estimators.learner.boosting import fit_remainder
-from ebformula.estimators.learner.covariates import Encoder, fit_encoder
-from ebformula.estimators.learner.linear import Model
-from ebformula.estimators.learner.members import fit_stack
-from ebformula.estimators.learner.sample import Sample, excess_variance, precision_weights
-from ebformula.estimators.learner.stack import Chain, remainder
-from ebformula.estimators.learner.units import Units, canonical_shuffle, oriented_units_of, varies
+from ebformula.learner.arrays import chunks
+from ebformula.learner.boosting import fit_remainder
+from ebformula.learner.covariates import Encoder, fit_encoder
+from ebformula.learner.linear import Model
+from ebformula.learner.members import fit_stack
+from ebformula.learner.sample import Sample, excess_variance, precision_weights
+from ebformula.learner.stack import Chain, remainder
+from ebformula.learner.units import Units, canonical_shuffle, oriented_units_of, varies
 from ebformula.numerics.arrays import Array, Indices
 
 _LEAST_ROWS = 5

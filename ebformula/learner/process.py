@@ -6,9 +6,9 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 
-from ebformula.estimators.learner.covariates import Covariates
-from ebformula.estimators.learner.linear import Member, fit_ridge
-from ebformula.estimators.learner.sample import Sample
+from ebformula.learner.covariates import Covariates
+from ebformula.learner.linear import Member, fit_ridge
+from ebformula.learner.sample import Sample
 from ebformula.numerics.arrays import Array
 
 _TUNING_CENTRES = 64

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ebformula.estimators.learner.linear import TUNING_CHARGE, Member
-from ebformula.estimators.learner.posterior import Candidate, Posterior
+from ebformula.learner.linear import TUNING_CHARGE, Member
+from ebformula.learner.posterior import Candidate, Posterior
 
 _MOST_FUNCTIONS = 600
 _ADDITIONS_PER_ROUND = 8

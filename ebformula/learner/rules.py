@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ebformula.estimators.learner.arrays import TINY, largest
-from ebformula.estimators.learner.covariates import Covariates
-from ebformula.estimators.learner.posterior import Candidate, Posterior
-from ebformula.estimators.learner.sample import Sample
+from ebformula.learner.arrays import TINY, largest
+from ebformula.learner.covariates import Covariates
+from ebformula.learner.posterior import Candidate, Posterior
+from ebformula.learner.sample import Sample
 from ebformula.numerics.arrays import Array
 
 _BINS = 32

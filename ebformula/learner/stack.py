@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ebformula.estimators.learner.arrays import chunks
-from ebformula.estimators.learner.covariates import Covariates
-from ebformula.estimators.learner.linear import Member, Model
-from ebformula.estimators.learner.sample import Sample
+from ebformula.learner.arrays import chunks
+from ebformula.learner.covariates import Covariates
+from ebformula.learner.linear import Member, Model
+from ebformula.learner.sample import Sample
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.simplex import simplex_quadratic
 

@@ -7,9 +7,9 @@ from itertools import islice
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from ebformula.estimators.learner.covariates import Covariates
-from ebformula.estimators.learner.linear import TUNING_CHARGE, Member, Model
-from ebformula.estimators.learner.sample import Sample
+from ebformula.learner.covariates import Covariates
+from ebformula.learner.linear import TUNING_CHARGE, Member, Model
+from ebformula.learner.sample import Sample
 from ebformula.numerics.arrays import Array
 
 _FOLDS = 4

@@ -5,10 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
-from ebformula.estimators.learner.arrays import TINY, chunks
-from ebformula.estimators.learner.covariates import Covariates
-from ebformula.estimators.learner.sample import Sample
-from ebformula.estimators.learner.terms import Term
+from ebformula.learner.arrays import TINY, chunks
+from ebformula.learner.covariates import Covariates
+from ebformula.learner.sample import Sample
+from ebformula.learner.terms import Term
 from ebformula.numerics.arrays import Array
 
 # The optimism of one tuned parameter. A smooth fit would cost 1; simulations favour more, because

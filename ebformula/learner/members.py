@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ebformula.estimators.learner.boosting import fit_trees
-from ebformula.estimators.learner.covariates import Encoder
-from ebformula.estimators.learner.indices import IndexProposer
-from ebformula.estimators.learner.linear import Member, fit_mean, fit_ridge
-from ebformula.estimators.learner.posterior import Posterior
-from ebformula.estimators.learner.process import fit_process
-from ebformula.estimators.learner.regimes import RegimeProposer
-from ebformula.estimators.learner.rules import RuleProposer
-from ebformula.estimators.learner.sample import Sample
-from ebformula.estimators.learner.search import as_member, climb
-from ebformula.estimators.learner.smooths import LARGEST_TERM, SmoothProposer
-from ebformula.estimators.learner.stack import Chain, combine
-from ebformula.estimators.learner.terms import Linear
+from ebformula.learner.boosting import fit_trees
+from ebformula.learner.covariates import Encoder
+from ebformula.learner.indices import IndexProposer
+from ebformula.learner.linear import Member, fit_mean, fit_ridge
+from ebformula.learner.posterior import Posterior
+from ebformula.learner.process import fit_process
+from ebformula.learner.regimes import RegimeProposer
+from ebformula.learner.rules import RuleProposer
+from ebformula.learner.sample import Sample
+from ebformula.learner.search import as_member, climb
+from ebformula.learner.smooths import LARGEST_TERM, SmoothProposer
+from ebformula.learner.stack import Chain, combine
+from ebformula.learner.terms import Linear
 
 _LEAST_ROWS_TO_SEARCH = 12
 _LEAST_ROWS_TO_BOOST = 2000  # With fewer, the search for rules finds all that trees can.

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ebformula.estimators.learner.covariates import Covariates
+from ebformula.learner.covariates import Covariates
 from ebformula.numerics.arrays import Array, Indices
 
 ROUGH = 0.0  # Stands for the length scale of the one basis that can bend sharply.

@@ -5,11 +5,11 @@ from itertools import combinations
 
 import numpy as np
 
-from ebformula.estimators.learner.arrays import TINY, largest
-from ebformula.estimators.learner.covariates import Encoder
-from ebformula.estimators.learner.posterior import Candidate, Posterior
-from ebformula.estimators.learner.sample import Sample
-from ebformula.estimators.learner.terms import ROUGH, Factor, Linear, Product, Smooth, Term
+from ebformula.learner.arrays import TINY, largest
+from ebformula.learner.covariates import Encoder
+from ebformula.learner.posterior import Candidate, Posterior
+from ebformula.learner.sample import Sample
+from ebformula.learner.terms import ROUGH, Factor, Linear, Product, Smooth, Term
 from ebformula.numerics.arrays import Array
 
 _LENGTHS = {1: (0.7, 0.3, 0.12, 0.04, ROUGH), 2: (0.8, 0.4, 0.2), 3: (0.8, 0.4), 4: (0.6,)}

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from ebformula.estimators.learner.linear import LinearModel, Member, leave_one_out, prior_grid
-from ebformula.estimators.learner.sample import Sample
-from ebformula.estimators.learner.terms import Term
+from ebformula.learner.linear import LinearModel, Member, leave_one_out, prior_grid
+from ebformula.learner.sample import Sample
+from ebformula.learner.terms import Term
 from ebformula.numerics.arrays import Array
 
 _REUSE = 0.75  # The share of a fresh choice among the columns in use that each reuse costs.

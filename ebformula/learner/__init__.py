@@ -1,5 +1,5 @@
 """The default learner for cross-fitting: a precision-weighted stack of regressions."""
 
-from ebformula.estimators.learner.regressor import StackedRegressor
+from ebformula.learner.regressor import StackedRegressor
 
 __all__ = ["StackedRegressor"]

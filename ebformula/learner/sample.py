@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ebformula.estimators.learner.arrays import TINY
-from ebformula.estimators.learner.covariates import Covariates
+from ebformula.learner.arrays import TINY
+from ebformula.learner.covariates import Covariates
 from ebformula.numerics.arrays import Array, Indices
 
 _LEAST_NOISE = 1e-7  # Relative to y's variance; keeps noiseless fits well conditioned.
