@@ -7,6 +7,7 @@
 """
 
 from ebformula import datasets
+from ebformula.error_models.base import ErrorModel
 from ebformula.errors import EBFormulaError, EBFormulaWarning, InputError, NotAvailableError
 from ebformula.estimators.auto import Auto
 from ebformula.estimators.crossfit import CrossFit
@@ -21,15 +22,17 @@ from ebformula.inference.critical import robust_critical_value
 from ebformula.inference.precision import ChiSquareTest
 from ebformula.inference.risk import Risk
 from ebformula.model import EBModel
-from ebformula.posterior import LinearPosterior, NormalPosterior, Posterior
+from ebformula.numerics.mixtures import Mixture
+from ebformula.posteriors.base import LinearPosterior, NormalPosterior, Posterior, RidgePosterior
+from ebformula.posteriors.mixture import MixturePosterior, MixturePrior
 from ebformula.prepare.effects import effects_frame
 from ebformula.prepare.smoothing import smooth_se
-from ebformula.protocol import Estimator, Fit
+from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.report.plots import plot_comparison
 from ebformula.results.diagnostics import Diagnostics
 from ebformula.results.prediction import Prediction
 from ebformula.results.results import Results
-from ebformula.sample import Sample
+from ebformula.sample import Sample, Units
 
 __version__ = "0.1.0"
 
@@ -39,18 +42,25 @@ __all__ = [
     "NPMLE",
     "Auto",
     "ChiSquareTest",
+    "Coefficients",
     "CrossFit",
+    "Details",
     "Diagnostics",
     "EBFormulaError",
     "EBFormulaWarning",
     "EBModel",
+    "ErrorModel",
     "Estimator",
     "FayHerriot",
     "Fit",
     "HierarchicalBayes",
     "InputError",
     "JamesStein",
+    "Likelihood",
     "LinearPosterior",
+    "Mixture",
+    "MixturePosterior",
+    "MixturePrior",
     "Mon",
     "MonM",
     "NormalPosterior",
@@ -58,12 +68,14 @@ __all__ = [
     "Posterior",
     "Prediction",
     "Results",
+    "RidgePosterior",
     "Risk",
     "Sample",
     "SpikeSlab",
     "Sure1",
     "Sure2",
     "SureShrink",
+    "Units",
     "datasets",
     "eb",
     "effects_frame",

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from ebformula.error_models.base import ErrorModel
 from ebformula.numerics.arrays import Array, Indices
 from ebformula.sample import Sample
 from ebformula.transforms import Transform
@@ -33,11 +34,11 @@ class Observations:
     z: Array  # NaN unless the row is sampled or exact
     variance: Array  # likewise; 0 for an exact row
     transform: Transform | None
-    variance_from_z: bool = False
+    errors: ErrorModel
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Subset:
     """Rows that take one path: all sampled, or none."""
 
     positions: slice | Indices
@@ -47,11 +48,11 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """N rows. Those in no block keep their direct estimates."""
+    """N rows. Those in no subset keep their direct estimates."""
 
     observations: Observations
     status: Indices
-    blocks: tuple[Block, ...]
+    subsets: tuple[Subset, ...]
 
     def unshrunk_rows(self) -> Indices:
         """The rows that have a direct estimate, and keep it."""
@@ -59,10 +60,10 @@ class Layout:
         return rows[~np.isnan(self.observations.z[rows])]
 
     def fill(self, default: Array | float, values: list[Array]) -> Array:
-        """Put each block's (B, n) values in their rows, and the default in the others: (B, N)."""
+        """Put each subset's (B, n) values in their rows, and the default in the others: (B, N)."""
         filled = np.empty((max(map(len, values), default=1), len(self.status)))
-        if not (self.blocks and isinstance(self.blocks[0].positions, slice)):
+        if not (self.subsets and isinstance(self.subsets[0].positions, slice)):
             filled[:] = default
-        for block, value in zip(self.blocks, values, strict=True):
-            filled[:, block.positions] = value
+        for subset, value in zip(self.subsets, values, strict=True):
+            filled[:, subset.positions] = value
         return filled

@@ -3,19 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError, warn
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.names import METHODS, resolve
-from ebformula.formula.from_arrays import ArrayReader
 from ebformula.formula.from_formula import FormulaReader
 from ebformula.formula.names import caller_names
-from ebformula.formula.reader import Reader
 from ebformula.inference.analysis import Analysis
 from ebformula.inference.estimates import Estimates
-from ebformula.inference.replicates import Plan, default_reps
+from ebformula.inference.replicates import Replication, default_reps
 from ebformula.inference.risk import compare
+from ebformula.inputs.from_arrays import ArrayReader
+from ebformula.inputs.reader import Reader
 from ebformula.numerics.arrays import Indices
 from ebformula.protocol import Estimator, Fit
 from ebformula.report.tables import distinct_names
@@ -152,11 +153,13 @@ class EBModel:
             ``difference_se``, the mean ``gamma``, the median ``prior_variance``, and the count of
             ``failed`` refits.
         """
-        plan = Plan(
+        replication = Replication(
             default_reps(self._reader.sample.n) if reps is None else reps, seed, n_jobs, progress
         )
         if not isinstance(methods, Mapping):
-            listed = [methods] if isinstance(methods, Method) else methods
+            listed: Any = (
+                methods if np.iterable(methods) and not isinstance(methods, str) else [methods]
+            )
             estimators = [resolve(method) for method in listed if method != "direct"]
             methods = dict(
                 zip(distinct_names([each.name for each in estimators]), estimators, strict=True)
@@ -165,7 +168,9 @@ class EBModel:
             raise InputError(
                 'compare needs a method; the label "direct" is kept for the unshrunk z.'
             )
-        rows = compare({label: self._fit(resolve(each)) for label, each in methods.items()}, plan)
+        rows = compare(
+            {label: self._fit(resolve(each)) for label, each in methods.items()}, replication
+        )
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
         if table["risk"].min() < 0:
             warn(
@@ -185,6 +190,6 @@ class EBModel:
         return fit
 
     def _labels(self, values: Any, argument: str) -> Indices:
-        return self._reader.frame.labels(values, argument, self._reader.layout.blocks[0].positions)[
-            0
-        ]
+        return self._reader.frame.labels(
+            values, argument, self._reader.layout.subsets[0].positions
+        )[0]

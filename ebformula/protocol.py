@@ -9,7 +9,7 @@ import numpy as np
 
 from ebformula.numerics.arrays import Array, Indices
 from ebformula.numerics.columns import Coordinates
-from ebformula.posterior import Posterior
+from ebformula.posteriors.base import Posterior
 from ebformula.sample import Sample
 
 # Turns a column name or a value for each input row into integer codes for the fitted units.
@@ -54,6 +54,10 @@ class Likelihood:
     value: float
     parameters: int | None  # None where they cannot be counted
     restricted: bool = False  # the parameters maximise REML's criterion instead
+
+    def penalised(self, penalty: float) -> float | None:
+        """−2ℓ plus a penalty for each parameter: 2 for AIC, and log n for BIC."""
+        return None if self.parameters is None else -2 * self.value + penalty * self.parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,12 +119,22 @@ class Fit(ABC):
         """A formula for each unit's MSE that counts the tuning. Without one, it is bootstrapped."""
         return None
 
-    def reference(self) -> "Fit | None":
-        """The fitted prior that the bootstrap draws from; by default, REML's."""
+    @property
+    def mse_source(self) -> str:
+        """What the summary calls the formula in `mse`."""
+        return "second-order formula"
+
+    def generator(self) -> "Fit | None":
+        """The fit whose prior the bootstrap draws from; by default, REML's."""
         return None
 
+    @property
+    def supported(self) -> bool:
+        """Whether the data support the shape of any fitted prior, so that decisions may use it."""
+        return True
+
     def variance_correction(self, rows: Sample | None) -> Array | float:
-        """For a reference: what to add to its posterior variances to remove their bias."""
+        """For a generator: what to add to its posterior variances to remove their bias."""
         return 0.0
 
     def coefficients(self) -> Coefficients | None:

@@ -1,25 +1,38 @@
 """What an estimator sees: validated arrays, with no labels, holes or offsets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from ebformula.error_models.base import ErrorModel
 from ebformula.errors import InputError
 from ebformula.numerics.arrays import Array, Indices, Matrix
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.compression import Compression, Profile
-from ebformula.numerics.isotonic import Ladder
+from ebformula.numerics.isotonic import VarianceOrder
 
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """All but the responses. What is derived from it is computed once, for every replicate."""
+    """All but the responses. What is derived from it is computed once, for every replicate.
 
-    variance: Array  # (n,) σ²; infinite for units that were not sampled
-    X: Matrix  # (n, p) covariates of the prior mean
-    W: Array | None = None  # (n, k) covariates of the prior's spread
-    variance_from_z: bool = False  # σ carries z's noise, so it must not be used to predict z
+    Attributes
+    ----------
+    variance : ndarray, (n,)
+        The σ² that rules weight by; infinite for units that were not sampled.
+    X : ndarray or sparse array, (n, p)
+        Covariates of the prior mean.
+    W : ndarray, (n, k), or None
+        Covariates of the prior's spread.
+    errors : ErrorModel
+        What else is known about z given θ.
+    """
+
+    variance: Array
+    X: Matrix
+    W: Array | None = None
+    errors: ErrorModel = field(default_factory=ErrorModel)
 
     @cached_property
     def basis(self) -> Basis:
@@ -38,9 +51,9 @@ class Units:
         return Compression(self.basis, self.variance)
 
     @cached_property
-    def ladder(self) -> Ladder:
+    def variance_order(self) -> VarianceOrder:
         """The units in order of variance."""
-        return Ladder.of(self.variance)
+        return VarianceOrder.of(self.variance)
 
     @cached_property
     def leverage(self) -> Array:
@@ -54,11 +67,12 @@ class Units:
 
     def take(self, rows: slice | Indices) -> "Units":
         """Some of the units."""
-        return Units(self.variance[rows], self.X[rows], None if self.W is None else self.W[rows])
+        W = None if self.W is None else self.W[rows]
+        return Units(self.variance[rows], self.X[rows], W, self.errors.take(rows))
 
     def without_covariates(self) -> "Units":
-        """The same variances under `z ~ 0`."""
-        return Units(self.variance, np.empty((len(self.variance), 0)))
+        """The same units under `z ~ 0`."""
+        return replace(self, X=np.empty((len(self.variance), 0)), W=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +104,11 @@ class Sample:
         return self.units.X
 
     @property
+    def errors(self) -> ErrorModel:
+        """What is known about z given θ."""
+        return self.units.errors
+
+    @property
     def n(self) -> int:
         """The number of units."""
         return len(self.variance)
@@ -99,13 +118,17 @@ class Sample:
         """Whether these units were sampled. Estimators are given only those that were."""
         return bool(np.isfinite(self.variance[0]))
 
+    def direct_variance(self) -> Array:
+        """An unbiased estimate of Var z for each unit: its risk, were it not shrunk."""
+        return self.errors.direct_variance(self.z, self.variance)
+
     def with_responses(self, z: Array) -> "Sample":
         """The same units with other (B, n) responses."""
         return Sample(z, self.units)
 
     def with_variance(self, variance: Array | float) -> "Sample":
         """The same responses and covariates with other variances."""
-        return Sample(self.z, Units(np.full(self.n, variance), self.X, self.units.W))
+        return Sample(self.z, replace(self.units, variance=np.full(self.n, variance)))
 
     def take(self, rows: slice | Indices) -> "Sample":
         """Some of the units."""
@@ -120,11 +143,11 @@ class Sample:
         """The units by variance, then response: an order that the input's does not affect."""
         if not self.observed:
             return np.arange(self.n)
-        ladder = self.units.ladder
-        if len(ladder.rungs) == self.n:
-            return ladder.order
-        rung = ladder.spread(np.arange(len(ladder.rungs), dtype=float))
-        return ladder.order[np.lexsort((self.z[0, ladder.order], rung))]
+        by_variance = self.units.variance_order
+        if len(by_variance.rungs) == self.n:
+            return by_variance.order
+        rung = by_variance.repeat(np.arange(len(by_variance.rungs), dtype=float))
+        return by_variance.order[np.lexsort((self.z[0, by_variance.order], rung))]
 
     @cached_property
     def place(self) -> Indices:

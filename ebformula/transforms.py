@@ -1,11 +1,14 @@
 """Scales to fit on, and the way back from each."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import numpy as np
 
 from ebformula.numerics.arrays import Array, Mask
-from ebformula.numerics.laws import Law, Mixture
+from ebformula.numerics.mixtures import Distributions, Mixture
+
+_ORDINARY = 0.5  # a variance of log θ that needs no taming
 
 
 class Transform(ABC):
@@ -28,7 +31,11 @@ class Transform(ABC):
     def normal_moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """The mean and variance of inverse(θ), for a normal θ."""
 
-    def moments(self, law: Law, offset: Array) -> tuple[Array, Array]:
+    def tame(self, distributions: Distributions, variance: Array, largest: float) -> Distributions:
+        """Posteriors whose mean on the reported scale is not set by a far tail."""
+        return distributions
+
+    def moments(self, distributions: Distributions, offset: Array) -> tuple[Array, Array]:
         """The mean and variance of inverse(θ + offset), for θ of any law."""
 
         def piece(mixture: Mixture, rows: slice) -> Array:
@@ -36,7 +43,7 @@ class Transform(ABC):
             mapped = Mixture(mixture.weights, means, variances)
             return np.stack([mapped.mean(), mapped.variance()])
 
-        mean, variance = law.map(piece, cost=4)
+        mean, variance = distributions.map(piece, cost=4)
         return mean, variance
 
     def mse(self, fitted: Array, mse: Array, estimate: Array) -> Array:
@@ -75,6 +82,21 @@ class Log(DeltaTransform):
     def normal_moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         expected = np.exp(mean + variance / 2)
         return expected, expected**2 * np.expm1(variance)
+
+    def tame(self, distributions: Distributions, variance: Array, largest: float) -> Distributions:
+        """Under a heavy tail E exp θ is infinite, so wide components are narrowed.
+
+        One that is wider than the unit's whole `variance` lifts its mean at most halfway to the
+        `largest` direct estimate.
+        """
+        own = np.broadcast_to(np.maximum(variance, _ORDINARY), (len(variance), distributions.n))
+
+        def at(rows: slice) -> Mixture:
+            mixture = distributions.at(rows)
+            most = np.maximum(own[:, None, rows], largest - mixture.means)
+            return replace(mixture, variances=np.minimum(mixture.variances, most))
+
+        return replace(distributions, at=at)
 
     def mse(self, fitted: Array, mse: Array, estimate: Array) -> Array:
         return estimate**2 * mse
@@ -125,12 +147,12 @@ class Arcsine(Transform):
         held = np.clip(mean, 0, np.pi / 2)
         cosine, lost = np.cos(2 * held), -np.expm1(-4 * variance)
         first = cosine * np.exp(-2 * variance)  # E cos 2θ over the whole line
-        spread = lost * (1 - cosine**2 + lost * (cosine**2 - 0.5))  # Var cos 2θ
+        second = lost * (1 - cosine**2 + lost * (cosine**2 - 0.5))  # Var cos 2θ
         sd = np.sqrt(variance)
         near = (np.minimum(held, np.pi / 2 - held) < 6.5 * sd) & (sd > 0)
         first[near] = _held_cosine(2, mean[near], sd[near])
-        spread[near] = (1 + _held_cosine(4, mean[near], sd[near])) / 2 - first[near] ** 2
-        return np.clip((1 - first) / 2, 0, 1), np.maximum(spread, 0) / 4
+        second[near] = (1 + _held_cosine(4, mean[near], sd[near])) / 2 - first[near] ** 2
+        return np.clip((1 - first) / 2, 0, 1), np.maximum(second, 0) / 4
 
 
 def _held_cosine(frequency: int, mean: Array, sd: Array) -> Array:

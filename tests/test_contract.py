@@ -1,7 +1,10 @@
 """What every estimator must do, including one that is written here and is in no table."""
 
+import ast
 import pickle
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import ebformula as ebf
 from ebformula.estimators.names import METHODS, resolve
-from ebformula.sample import Units
+from ebformula.inference.estimates import Estimates
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ def test_batch_equals_single(data, method):
     responses = data.z.to_numpy() * np.array([[1], [0.2], [30]]) + np.random.default_rng(1).normal(
         size=(3, 60)
     )
-    sample = ebf.Sample(responses, Units(data.se.to_numpy() ** 2, np.c_[np.ones(60), data.x]))
+    sample = ebf.Sample(responses, ebf.Units(data.se.to_numpy() ** 2, np.c_[np.ones(60), data.x]))
     singles = [
         resolve(method).fit(sample.with_responses(z[None])).posterior().mean for z in responses
     ]
@@ -185,3 +188,39 @@ def test_names_ignore_case_and_an_unknown_one_lists_the_rest(data):
 def test_what_does_not_exist_is_not_made_up(data, method, member):
     with pytest.raises(ebf.NotAvailableError, match=f"{method} has no"):
         getattr(ebf.eb("z ~ x | se", data).fit(method), member)
+
+
+class StandardNormal(ebf.Estimator):
+    def fit(self, sample):
+        return StandardNormalFit(self, sample)
+
+
+class StandardNormalFit(ebf.Fit):
+    def predict(self, sample):
+        return ebf.NormalPosterior.under(sample, np.zeros((1, 1)), np.ones((1, 1)))
+
+
+def test_a_users_normal_posterior_has_a_prior(data):
+    results = ebf.eb("w ~ 0 | se", data).fit(StandardNormal())
+    assert ((results.prob_above(0) > 0.5) == (data.w > 0)).all()  # and there is no warning
+    assert "working" not in str(results.summary())
+
+
+def test_only_estimators_ask_for_the_class_of_a_posterior_a_fit_or_an_estimator():
+    package, asked = Path(ebf.__file__).parent, {}
+    for path in package.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in (
+                "isinstance",
+                "issubclass",
+            ):
+                folder = path.relative_to(package).parts[0]
+                asked.setdefault(folder, set()).update(
+                    re.findall(r"\w+", ast.unparse(node.args[1]))
+                )
+
+    def family(kind):
+        return {kind.__name__}.union(*map(family, kind.__subclasses__()))
+
+    ours = family(ebf.Posterior) | family(ebf.Fit) | family(ebf.Estimator) | family(Estimates)
+    assert {folder for folder, names in asked.items() if names & ours} == {"estimators"}

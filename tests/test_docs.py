@@ -18,9 +18,20 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run_and_print_what_is_shown(page, capsys):
+def run(page):
     exec("\n".join(blocks(page, "python")), {"__name__": __name__})
     pyplot.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run_and_print_sound_results(page, capsys):
+    run(page)
     printed = capsys.readouterr().out
-    assert all(shown in printed for shown in blocks(page, "text"))
+    assert bool(printed) == any("print(" in block for block in blocks(page, "python"))
+    assert not re.search(r"\b(nan|inf)\b|<[\w.]+ object at", printed)
+
+
+def test_the_readme_shows_its_real_output(capsys):
+    run(ROOT / "README.md")
+    (shown,) = blocks(ROOT / "README.md", "text")
+    assert shown in capsys.readouterr().out

@@ -46,14 +46,15 @@ names = st.text(
 
 
 def outcome(formula, data):
-    """The table, or None for one of our errors. Any other error or warning fails the test."""
+    """The table, or None if the input is refused. Any other error or a failed refit is a fault."""
     with warnings.catch_warnings(action="ignore", category=ebf.EBFormulaWarning):
+        warnings.filterwarnings("error", message=".*refits failed")
         try:
             results = ebf.eb(formula, data).fit()
-            str(results.summary())
-            return results.summary_frame()
-        except ebf.EBFormulaError:
+        except ebf.InputError:
             return None
+        str(results.summary())
+        return results.summary_frame()
 
 
 @seeded
@@ -154,24 +155,30 @@ nested = st.recursive(
 )
 
 
-@settings(seeded, max_examples=1500)
-@given(
-    st.one_of(
-        soup,
-        *(
-            part.map(form.format)
-            for part in (soup, nested)
-            for form in ("z ~ {} | se", "z ~ x | {}", "{} ~ 1 | se")
-        ),
-    )
+formulas = st.one_of(
+    soup,
+    *(
+        part.map(form.format)
+        for part in (soup, nested)
+        for form in ("z ~ {} | se", "z ~ x | {}", "{} ~ 1 | se")
+    ),
 )
-def test_any_formula_gives_a_whole_table_or_our_error(formula):
-    frame = outcome(formula, CLEAN)
-    if frame is not None:
-        assert len(frame) == N
-        assert np.isfinite(
-            frame.loc[frame.status == "shrunk", ["estimate", "mse", "ci_upper"]]
-        ).all(axis=None)
+
+
+def test_any_formula_gives_a_whole_table_or_our_error():
+    fitted = set()
+
+    @settings(seeded, max_examples=1500)
+    @given(formulas)
+    def attempt(formula):
+        if (frame := outcome(formula, CLEAN)) is not None:
+            fitted.add(formula)
+            assert len(frame) == N
+            shrunk = frame.loc[frame.status == "shrunk", ["estimate", "mse", "ci_upper"]]
+            assert np.isfinite(shrunk).all(axis=None)
+
+    attempt()
+    assert len(fitted) >= 30
 
 
 cells = st.sampled_from(
@@ -209,3 +216,5 @@ def test_any_cell_gives_a_whole_table_or_our_error(changes, infer, rows):
     data = pd.DataFrame(values[rows % 2 * rows :], columns=CLEAN.columns)
     frame = outcome("z ~ x + g | se", data.infer_objects() if infer else data)
     assert frame is None or len(frame) == len(data)
+    holes_alone = all(cell is None or cell is np.nan for _, _, cell in changes)
+    assert frame is not None or not holes_alone or len(data) < N

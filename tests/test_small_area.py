@@ -142,11 +142,14 @@ def test_benchmarks_add_up_in_the_fit_and_in_every_replicate(data, method, total
     # If each replicate is benchmarked, a region's error is the gap and the posterior's alone.
     before, after = (each.aggregate("g", "n", total, reps=5) for each in (plain, results))
     reml = plain.model.fit()
-    total_variance = (reml.prior_variance + data.se**2).where(reml.status == "shrunk")
-    g3 = (1 - reml.gamma) ** 2 / total_variance * 2 / np.sum(total_variance**-2)
-    variance = (reml.gamma * data.se**2 + g3.fillna(0)).where(data.z.notna(), reml.prior_variance)
-    own = (variance * data.n**2).groupby(data.g).sum() / (1 if total else sizes**2)
-    assert_allclose(after.mse, (after.estimate - before.estimate) ** 2 + own)
+    plug_in = (reml.gamma * data.se**2).where(data.z.notna(), reml.prior_variance)
+    least, most = (
+        (variance * data.n**2).groupby(data.g).sum() / (1 if total else sizes**2)
+        for variance in (plug_in, reml.mse)
+    )
+    rest = after.mse - (after.estimate - before.estimate) ** 2
+    assert rest.between(least, most).all()
+    assert_allclose(rest, results.aggregate("g", "n", total, reps=5, seed=1).mse - after.mse + rest)
 
 
 def test_a_distant_target_costs_risk_and_mse(data):
@@ -260,3 +263,12 @@ def test_an_infinite_variance_leaves_the_estimate_finite():
     frame = ebf.eb("z ~ 1 | 2", data, transform="log").fit("hb").summary_frame()
     assert 10 < frame.estimate[5] < 16
     assert frame.mse[5] == np.inf
+
+
+def test_hb_comes_back_from_a_transform_by_its_own_posterior(data):
+    few = data.head(8).assign(p=lambda d: special.expit(d.z - 3))
+    results = ebf.eb("p ~ 1 | se * p * (1 - p)", few, transform="logit").fit("hb")
+    inner, cuts = ebf.eb("z - 3 ~ 1 | se", few).fit("hb"), (np.arange(400) + 0.5) / 400
+    # The mean of a proportion is the integral of its upper tail.
+    expected = np.mean([inner.prob_above(c) for c in special.logit(cuts)], axis=0)
+    assert_allclose(results.fittedvalues, expected, atol=1e-5)

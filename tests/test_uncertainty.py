@@ -70,12 +70,14 @@ def test_bootstrap_mse_matches_a_bootstrap_that_draws_the_truth(data):
     model, rng = ebf.eb("z ~ x | se", data), np.random.default_rng(0)
     reml, X = model.fit(), np.c_[np.ones(60), data.x]
     truths = rng.normal(reml.prior_mean, reml.prior_variance**0.5, (1500, 60))
-    refits = [
-        ebf.EBModel(rng.normal(t, data.se), X, se=data.se).fit("monm").fittedvalues for t in truths
-    ]
-    total = reml.prior_variance + data.se**2
-    g3 = (1 - reml.gamma) ** 2 / total * 2 / np.sum(total**-2)
-    ratio = (model.fit("monm").bootstrap_mse(1000) - g3) / np.mean((refits - truths) ** 2, axis=0)
+    models = [ebf.EBModel(rng.normal(t, data.se), X, se=data.se) for t in truths]
+    refits = [each.fit("monm").fittedvalues for each in models]
+    # The posterior variance γσ² is too small at an estimated A, by as much as the refits show.
+    shortfall = data.se**2 * (
+        reml.gamma - np.mean([each.fit("reml").gamma for each in models], axis=0)
+    )
+    true = np.mean((refits - truths) ** 2, axis=0)
+    ratio = (model.fit("monm").bootstrap_mse(1000) - shortfall) / true
     assert ratio.mean() == pytest.approx(1, abs=0.02)
     assert_allclose(ratio, 1, atol=0.17)
 

@@ -10,16 +10,16 @@ from ebformula.errors import InputError
 from ebformula.estimators.crossfit import CrossFit
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.monotone import MonM
-from ebformula.estimators.names import resolve
 from ebformula.estimators.npmle import NPMLE
 from ebformula.estimators.precision_trend import WithPrecision
+from ebformula.estimators.rules import find_rule
 from ebformula.estimators.sure import Sure2
 from ebformula.estimators.training import varying_columns
-from ebformula.inference.replicates import Plan
-from ebformula.inference.risk import Trial
+from ebformula.inference.replicates import Replication
+from ebformula.inference.risk import RiskProbe
 from ebformula.numerics.arrays import Array, transpose
 from ebformula.numerics.simplex import simplex_quadratic
-from ebformula.posterior import LinearPosterior, Posterior
+from ebformula.posteriors.base import LinearPosterior, Posterior
 from ebformula.protocol import Details, Estimator, Fit, Labeller
 from ebformula.sample import Sample
 
@@ -60,7 +60,7 @@ class Auto(Estimator):
             return
         if not isinstance(self.candidates, list | tuple) or not self.candidates:
             raise InputError('candidates must be a list of methods, such as ["reml", "monm"].')
-        object.__setattr__(self, "candidates", tuple(map(resolve, self.candidates)))
+        object.__setattr__(self, "candidates", tuple(map(find_rule, self.candidates)))
 
     @property
     def name(self) -> str:
@@ -70,20 +70,26 @@ class Auto(Estimator):
     @property
     def uses_scale(self) -> bool:
         """Whether any candidate does."""
-        return self.candidates is None or any(resolve(each).uses_scale for each in self.candidates)
+        return self.candidates is None or any(
+            find_rule(each).uses_scale for each in self.candidates
+        )
 
     def bind(self, labeller: Labeller) -> "Auto":
         """Bind each candidate."""
         if self.candidates is None:
             return self
-        return replace(self, candidates=[resolve(each).bind(labeller) for each in self.candidates])
+        return replace(
+            self, candidates=[find_rule(each).bind(labeller) for each in self.candidates]
+        )
 
     def fit(self, sample: Sample) -> Fit:
         """Fit the candidates, measure what their tuning costs, and weigh them."""
-        candidates = list(map(resolve, self.candidates or self._defaults(sample)))
+        candidates = list(map(find_rule, self.candidates or self._defaults(sample)))
         fits = [candidate.fit(sample) for candidate in candidates]
         # A probe's noise is a few degrees of freedom at any n, so few are needed when n is large.
-        plan = Plan(int(np.clip(30_000 // sample.n, 6, 48)), self.seed + 1, progress=False)
+        replication = Replication(
+            int(np.clip(30_000 // sample.n, 6, 48)), self.seed + 1, progress=False
+        )
         each = (
             [fits]
             if len(sample.z) == 1
@@ -92,14 +98,17 @@ class Auto(Estimator):
                 for z in sample.z
             ]
         )
-        costs = np.array([[np.nanmean(Trial.of(fit, plan).costs) for fit in row] for row in each])
+        costs = np.array(
+            [[np.nanmean(RiskProbe.of(fit, replication).costs) for fit in row] for row in each]
+        )
         return AutoFit.weigh(self, sample, fits, costs)
 
     def _defaults(self, sample: Sample) -> list[Estimator]:
         rules: list[Estimator] = [FayHerriot(), Sure2(), MonM()]
         spare = sample.n - sample.X.shape[1]
         candidates = list(rules) if spare > 0 else []
-        informative = np.ptp(np.log(sample.variance)) > 1e-6 and not sample.units.variance_from_z
+        predictor = sample.errors.predictor
+        informative = predictor is not None and np.ptp(np.log(predictor)) > 1e-6
         if spare >= 20 and informative:
             candidates.append(WithPrecision(FayHerriot(), 1))
             candidates += [WithPrecision(rule, 3 if spare < 2000 else 5) for rule in rules]
@@ -172,10 +181,10 @@ class AutoFit(Fit):
         """Whether every candidate did."""
         return all(fit.converged for fit in self.fits)
 
-    def reference(self) -> Fit | None:
+    def generator(self) -> Fit | None:
         """The prior of the candidate with the most weight."""
         leader = self.fits[int(self.weights[0].argmax())]
-        return leader.reference()
+        return leader.generator()
 
     def prior_mean_variance(self, rows: Sample | None) -> Array:
         """The weighted mean of the candidates', which bounds that of their average."""

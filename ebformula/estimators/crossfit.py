@@ -13,7 +13,7 @@ from ebformula.estimators.sure import Sure1
 from ebformula.estimators.training import Predictor, train, varying_columns
 from ebformula.numerics.arrays import Array, Indices
 from ebformula.numerics.parallel import run_jobs
-from ebformula.posterior import LinearPosterior, NormalPosterior
+from ebformula.posteriors.base import LinearPosterior, NormalPosterior, RidgePosterior
 from ebformula.protocol import Details, Estimator, Fit, Labeller
 from ebformula.sample import Sample, Units
 
@@ -129,11 +129,11 @@ class _Fold:
     predictors: list[Predictor]  # one for each response
     means: Array  # (B, fold size)
 
-    def spread(self, z: Array) -> Array:
+    def A(self, z: Array) -> Array:
         """The (B, 1) A that minimise SURE over the fold."""
         if not self.split.shrinks:
             return np.full((len(z), 1), np.inf)
-        return Sure1().fit(Sample(z[:, self.split.test] - self.means, self.units)).spread[:, None]
+        return Sure1().fit(Sample(z[:, self.split.test] - self.means, self.units)).A[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,12 +141,12 @@ class CrossFitted(Fit):
     """Learners, and each fold's A."""
 
     folds: tuple[_Fold, ...]
-    spreads: tuple[Array, ...]
+    A_values: tuple[Array, ...]
 
     @classmethod
     def tune(cls, estimator: Estimator, sample: Sample, folds: tuple[_Fold, ...]) -> "CrossFitted":
         """Choose each fold's A."""
-        return cls(estimator, sample, folds, tuple(fold.spread(sample.z) for fold in folds))
+        return cls(estimator, sample, folds, tuple(fold.A(sample.z) for fold in folds))
 
     def refit(self, responses: Array) -> Fit:
         """Choose the A again. The learners stay: a unit's own z never reaches its prior mean."""
@@ -154,21 +154,21 @@ class CrossFitted(Fit):
 
     @property
     def jumps(self) -> bool:
-        """False."""
+        """Each fold's A is smooth in z, and the learners are held fixed."""
         return False
 
     def posterior(self) -> LinearPosterior:
         """Each unit's estimate from the folds that hold it out, averaged."""
-        visits, pulled, shrinkage, plain, spread = np.zeros((5, *self.sample.z.shape))
-        for fold, A in zip(self.folds, self.spreads, strict=True):
+        visits, pulled, shrinkage, plain, own_A = np.zeros((5, *self.sample.z.shape))
+        for fold, A in zip(self.folds, self.A_values, strict=True):
             rows, b = fold.split.test, 1 / (1 + A / fold.units.variance)
             visits[:, rows] += 1
             pulled[:, rows] += b * fold.means
             shrinkage[:, rows] += b
             plain[:, rows] += fold.means
-            spread[:, rows] = A
+            own_A[:, rows] = A
         if visits.max() == 1 and shrinkage.all():
-            return NormalPosterior.under(self.sample, plain, spread)
+            return RidgePosterior.under(self.sample, plain, own_A)
         prior_mean = np.divide(pulled, shrinkage, out=plain / visits, where=shrinkage > 0)
         return LinearPosterior.of(self.sample, prior_mean, 1 - shrinkage / visits)
 
@@ -177,33 +177,33 @@ class CrossFitted(Fit):
         means = [[predictor(sample.X) for predictor in fold.predictors] for fold in self._shrinking]
         return np.mean(means, axis=0)
 
-    def predict(self, sample: Sample) -> NormalPosterior:
+    def predict(self, sample: Sample) -> RidgePosterior:
         """Shrink new units towards the learners' average, with the folds' average A."""
-        return NormalPosterior.under(sample, self.trend(sample), self._finite_spreads.mean(axis=0))
+        return RidgePosterior.under(sample, self.trend(sample), self._finite_A_values.mean(axis=0))
 
     def gamma_curve(self, variance: Array) -> Array:
         """The curve for new units."""
-        return self._finite_spreads.mean() / (self._finite_spreads.mean() + variance)
+        return self._finite_A_values.mean() / (self._finite_A_values.mean() + variance)
 
-    def reference(self) -> "_AboutLearners":
+    def generator(self) -> "_AboutLearners":
         """θ ~ N(m, A) about the out-of-fold means, where A includes the learner's error."""
         prior_mean = self.posterior().prior_mean
         residuals = Sample(self.sample.z - prior_mean, self.sample.units.without_covariates())
-        spread = FayHerriot().fit_constant(residuals).spread[:, None]
-        return _AboutLearners(self.estimator, self.sample, self, prior_mean, spread)
+        A = FayHerriot().fit_constant(residuals).A[:, None]
+        return _AboutLearners(self.estimator, self.sample, self, prior_mean, A)
 
     def details(self) -> Details:
         """A by fold, and how much of the signal the covariates explain."""
-        spreads, sample = self._finite_spreads[:, 0, 0], self.sample
-        by_fold = {f"fold {k + 1}": float(A) for k, A in enumerate(spreads)}
-        if len(spreads) > 10:
-            labels = f"least of {len(spreads)}", "median", "greatest"
-            by_fold = dict(zip(labels, np.quantile(spreads, [0, 0.5, 1]), strict=True))
+        A_values, sample = self._finite_A_values[:, 0, 0], self.sample
+        by_fold = {f"fold {k + 1}": float(A) for k, A in enumerate(A_values)}
+        if len(A_values) > 10:
+            labels = f"least of {len(A_values)}", "median", "greatest"
+            by_fold = dict(zip(labels, np.quantile(A_values, [0, 0.5, 1]), strict=True))
         tables = {"A by fold": by_fold}
         if sample.X.shape[1]:
             flat = Sample(sample.z, Units(sample.variance, np.ones((sample.n, 1))))
-            signal = float(FayHerriot().fit_constant(flat).spread[0])
-            left = float(self.reference().spread[0, 0])
+            signal = float(FayHerriot().fit_constant(flat).A[0])
+            left = float(self.generator().A[0, 0])
             if signal > 0:
                 tables["Signal variance"] = {
                     "total": signal,
@@ -221,8 +221,8 @@ class CrossFitted(Fit):
         return [fold for fold in self.folds if fold.split.shrinks]
 
     @property
-    def _finite_spreads(self) -> Array:
-        return np.stack(self.spreads[: len(self._shrinking)])
+    def _finite_A_values(self) -> Array:
+        return np.stack(self.A_values[: len(self._shrinking)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,10 +231,10 @@ class _AboutLearners(Fit):
 
     source: CrossFitted
     prior_mean: Array
-    spread: Array
+    A: Array
 
     def posterior(self) -> NormalPosterior:
-        return NormalPosterior.under(self.sample, self.prior_mean, self.spread)
+        return NormalPosterior.under(self.sample, self.prior_mean, self.A)
 
     def predict(self, sample: Sample) -> NormalPosterior:
-        return NormalPosterior.under(sample, self.source.trend(sample), self.spread)
+        return NormalPosterior.under(sample, self.source.trend(sample), self.A)

@@ -10,7 +10,7 @@ from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.location_scale import fit_location_scale
 from ebformula.estimators.variance import RULES, MaximumLikelihood, VarianceRule, precision
 from ebformula.numerics.arrays import Array, in_pieces
-from ebformula.posterior import NormalPosterior
+from ebformula.posteriors.base import NormalPosterior
 from ebformula.protocol import Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
@@ -60,49 +60,47 @@ class FayHerriot(Estimator):
         constant = self.fit_constant(sample)
         if sample.units.W is None or not self.uses_scale:
             return constant
-        return fit_location_scale(self, sample, constant.spread, restricted=self.variance == "reml")
+        return fit_location_scale(self, sample, constant.A, restricted=self.variance == "reml")
 
     def fit_constant(self, sample: Sample) -> "FayHerriotFit":
         """The fit with one A for all units."""
         rule, profile = RULES[self.variance], sample.profile()
-        spread = rule.estimate(profile)
-        beta = profile.fit(precision(profile.compression, spread))
-        return FayHerriotFit(self, sample, beta, spread, rule)
+        A = rule.estimate(profile)
+        beta = profile.fit(precision(profile.compression, A))
+        return FayHerriotFit(self, sample, beta, A, rule)
 
 
 @dataclass(frozen=True, eq=False)
 class FayHerriotFit(RegressionFit):
     """A fitted Fay-Herriot model."""
 
-    spread: Array  # (B,) A
+    A: Array  # (B,) A
     rule: VarianceRule
 
     def predict(self, sample: Sample) -> NormalPosterior:
         """The posterior under N(x′β, A)."""
-        return NormalPosterior.under(sample, self.trend(sample), self.spread[:, None])
+        return NormalPosterior.under(sample, self.trend(sample), self.A[:, None])
 
     def gamma_curve(self, variance: Array) -> Array:
         """A/(A + σ²)."""
-        return self.spread[0] / (self.spread[0] + variance)
+        return self.A[0] / (self.A[0] + variance)
 
-    def reference(self) -> Fit:
+    def generator(self) -> Fit:
         """The model has a prior of its own."""
         return self
 
     def covariance(self) -> Array:
         """(X′V⁻¹X)⁻¹."""
         units = self.sample.units.compression
-        return units.factor(precision(units, self.spread)).inverse()[0]
+        return units.factor(precision(units, self.A)).inverse()[0]
 
     def mse(self, rows: Sample | None) -> Array:
         """g1 + g2 + 2·g3 − bias, which is A + h − bias for a unit that was not sampled."""
-        spread, (noise, _) = self.spread[0], self._asymptotics
+        A, (noise, _) = self.A[0], self._asymptotics
 
         def total(variance: Array, h: Array) -> Array:
-            b = 1 / (1 + spread / variance)
-            return (
-                spread * b + b**2 * (h + noise / (spread + variance)) + self._correction(variance)
-            )
+            b = 1 / (1 + A / variance)
+            return A * b + b**2 * (h + noise / (A + variance)) + self._correction(variance)
 
         fitted = self._fitted_variance(self.coefficients(), rows)
         return in_pieces(total, (rows or self.sample).variance, fitted)
@@ -112,19 +110,17 @@ class FayHerriotFit(RegressionFit):
         return self._correction((rows or self.sample).variance)
 
     def _correction(self, variance: Array) -> Array:
-        spread, (noise, bias) = self.spread[0], self._asymptotics
-        b = 1 / (1 + spread / variance)
-        return b * np.maximum(b * (noise / (spread + variance) - bias), -spread)
+        A, (noise, bias) = self.A[0], self._asymptotics
+        b = 1 / (1 + A / variance)
+        return b * np.maximum(b * (noise / (A + variance) - bias), -A)
 
     @cached_property
     def _asymptotics(self) -> tuple[float, float]:
-        return self.rule.asymptotics(self.sample.units.compression, float(self.spread[0]))
+        return self.rule.asymptotics(self.sample.units.compression, float(self.A[0]))
 
     def prior_variance_se(self) -> float:
         """The standard error of A, as metafor defines it."""
-        return (
-            self.rule.sampling_variance(self.sample.units.compression, float(self.spread[0])) ** 0.5
-        )
+        return self.rule.sampling_variance(self.sample.units.compression, float(self.A[0])) ** 0.5
 
     def prior_variance_interval(self, alpha: float) -> tuple[float, float]:
         """The values of A that a likelihood-ratio test accepts: ML's for ML, otherwise REML's."""

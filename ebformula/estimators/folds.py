@@ -55,7 +55,7 @@ def lacks_seed(splitter: Any) -> bool:
 def _places(units: Units) -> Indices:
     """Each unit's place by variance and covariates, so that sorting the input changes no fold."""
     keys: list[Array] = [units.variance]
-    if len(units.ladder.rungs) < len(units.variance):
+    if len(units.variance_order.rungs) < len(units.variance):
         size = column_ranges(units.X)
         mix = np.random.default_rng(0).uniform(1, 2, len(size)) / np.where(size > 0, size, 1)
         keys.insert(0, units.X @ mix)

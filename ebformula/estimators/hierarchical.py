@@ -5,14 +5,15 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.linear import RegressionFit, stein_freedom
 from ebformula.estimators.variance import ceiling, deviance, precision
 from ebformula.numerics.arrays import Array, pieces
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.gram import Factor
-from ebformula.numerics.laws import Law, Mixture
+from ebformula.numerics.mixtures import Distributions, Mixture
 from ebformula.numerics.search import Curve
-from ebformula.posterior import BayesPosterior, LinearPosterior
+from ebformula.posteriors.base import LinearPosterior
 from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
@@ -55,13 +56,13 @@ class HierarchicalBayes(Estimator):
         )
         ends = np.log1p(np.stack(curve.window(depth, halvings=6), axis=1) / shift)
         nodes, widths = _legendre(count)
-        spreads = shift * np.expm1(ends[:, :1] + np.diff(ends) * (nodes + 1) / 2)
-        heights = curve(spreads)
+        A_values = shift * np.expm1(ends[:, :1] + np.diff(ends) * (nodes + 1) / 2)
+        heights = curve(A_values)
         weights = widths * np.exp((heights.min(axis=1, keepdims=True) - heights) / 2)
         weights /= weights.sum(axis=1, keepdims=True)
-        betas = profile.fit(1 / (spreads.T[..., None] + units.nodes)).swapaxes(0, 1)
+        betas = profile.fit(1 / (A_values.T[..., None] + units.nodes)).swapaxes(0, 1)
         beta = np.einsum("bj,bjp->bp", weights, betas)
-        return HierarchicalFit(self, sample, beta, betas, spreads, weights, curve)
+        return HierarchicalFit(self, sample, beta, betas, A_values, weights, curve)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ class HierarchicalFit(RegressionFit):
     """J values of A, each with its β and its posterior weight."""
 
     betas: Array  # (B, J, p)
-    spreads: Array  # (B, J)
+    A_values: Array  # (B, J)
     weights: Array  # (B, J)
     curve: Curve  # −2 log posterior density of log(A + min σ²)
 
@@ -77,35 +78,32 @@ class HierarchicalFit(RegressionFit):
     def factor(self) -> Factor:
         """X′V⁻¹X at each A."""
         units = self.sample.units.compression
-        return units.factor(precision(units, self.spreads))
+        return units.factor(precision(units, self.A_values))
 
-    def _given_spread(self, basis: Basis, sample: Sample, rows: slice) -> tuple[Array, Array]:
+    def _given_A(self, basis: Basis, sample: Sample, rows: slice) -> tuple[Array, Array]:
         """b and the posterior mean of some rows at each A: both (B, J, m)."""
-        b = 1 / (1 + self.spreads[..., None] / sample.variance[rows])
-        betas, z = self.betas.reshape(self.spreads.size, basis.rank), sample.z[:, None, rows]
+        b = 1 / (1 + self.A_values[..., None] / sample.variance[rows])
+        betas, z = self.betas.reshape(self.A_values.size, basis.rank), sample.z[:, None, rows]
         return b, z + b * (basis.take(rows).times(betas).reshape(b.shape) - z)
 
-    def law(self, sample: Sample) -> Law:
+    def distributions(self, sample: Sample) -> Distributions:
         """Each unit's posterior: normal given A, with variance Ab + b²·Var(x′β)."""
         basis = self.sample.units.basis_for(sample.units)
 
         def at(rows: slice) -> Mixture:
-            b, means = self._given_spread(basis, sample, rows)
+            b, means = self._given_A(basis, sample, rows)
             fitted = basis.take(rows).leverage(self.factor).reshape(b.shape)
-            return Mixture(
-                self.weights[..., None], means, b * (self.spreads[..., None] + b * fitted)
-            )
+            variances = b * (self.A_values[..., None] + b * fitted)
+            return Mixture(self.weights[..., None], means, variances)
 
-        return Law(sample.n, self.spreads.size, at)
+        return Distributions(sample.n, self.A_values.size, at)
 
     def predict(self, sample: Sample) -> "HierarchicalPosterior":
         """Average the estimates, and γ, over A."""
         basis = self.sample.units.basis_for(sample.units)
         b, mean = averages = np.empty((2, len(self.beta), sample.n))
-        for rows in pieces(sample.n, 2 * self.spreads.size):
-            for average, values in zip(
-                averages, self._given_spread(basis, sample, rows), strict=True
-            ):
+        for rows in pieces(sample.n, 2 * self.A_values.size):
+            for average, values in zip(averages, self._given_A(basis, sample, rows), strict=True):
                 average[:, rows] = (self.weights[:, None] @ values)[:, 0]
         gamma = np.maximum(1 - b, 0) * sample.observed
         return HierarchicalPosterior(sample, mean, basis.times(self.beta), gamma, self)
@@ -116,15 +114,20 @@ class HierarchicalFit(RegressionFit):
 
     def gamma_curve(self, variance: Array) -> Array:
         """E[A/(A + σ²)]."""
-        spreads = self.spreads[0, :, None]
-        return self.weights[0] @ (spreads / (spreads + variance))
+        A_values = self.A_values[0, :, None]
+        return self.weights[0] @ (A_values / (A_values + variance))
+
+    @property
+    def mse_source(self) -> str:
+        """``"posterior variance"``."""
+        return "posterior variance"
 
     def mse(self, rows: Sample | None) -> Array:
         """The posterior variance. Without a z of its own, a unit has one only if n > p + 4."""
         sample = rows or self.sample
         if not sample.observed and self.sample.n <= self.beta.shape[1] + 4:
             return np.full((1, sample.n), np.inf)
-        return self.law(sample).map(lambda at, _: at.variance(), cost=2)
+        return self.distributions(sample).map(lambda at, _: at.variance(), cost=2)
 
     def covariance(self) -> Array:
         """The posterior covariance of β."""
@@ -134,7 +137,7 @@ class HierarchicalFit(RegressionFit):
     def quantiles(self, levels: list[float]) -> Array:
         """Quantiles of A's posterior."""
         shift = self.curve.shift
-        low, high = np.log1p(self.spreads[0, [0, -1]] / shift)
+        low, high = np.log1p(self.A_values[0, [0, -1]] / shift)
         edges = np.linspace(low, high, 4001)
         heights = self.curve(shift * np.expm1(edges[1:] / 2 + edges[:-1] / 2)[None])[0]
         mass = np.append(0, np.cumsum(np.exp((heights.min() - heights) / 2)))
@@ -147,7 +150,7 @@ class HierarchicalFit(RegressionFit):
 
 
 @dataclass(frozen=True, eq=False)
-class HierarchicalPosterior(LinearPosterior, BayesPosterior):
+class HierarchicalPosterior(LinearPosterior):
     """A mixture over A of normal posteriors."""
 
     fit: HierarchicalFit
@@ -157,6 +160,11 @@ class HierarchicalPosterior(LinearPosterior, BayesPosterior):
         """The posterior median of A, whose mean may be infinite."""
         return self.fit.quantiles([0.5])[None]
 
-    def law(self) -> Law:
-        """The posterior distributions."""
-        return self.fit.law(self.sample)
+    def priors(self) -> Distributions:
+        """The normal prior at A's posterior mode, which is REML's estimate."""
+        A = FayHerriot().fit_constant(self.fit.sample).A
+        return Distributions.normal(self.prior_mean, A[:, None])
+
+    def distributions(self, variance: Array) -> Distributions:
+        """Each unit's posterior, which has a variance of its own."""
+        return self.fit.distributions(self.sample)

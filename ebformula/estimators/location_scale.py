@@ -10,7 +10,7 @@ from ebformula.numerics.arrays import Array, Indices, Mask
 from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.columns import Coordinates
-from ebformula.posterior import NormalPosterior
+from ebformula.posteriors.base import NormalPosterior
 from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
@@ -49,14 +49,14 @@ class _Criterion:
     def evaluate(self, alpha: Array, z: Array) -> tuple[Array, Array, Array, Array]:
         """The value, its gradient, an approximation to its information, and β."""
         basis, variance = self.sample.units.basis, self.sample.variance
-        spread = np.exp(np.minimum(self.scale.times(alpha), _MAX_LOG))
-        weights = 1 / (spread + variance)
+        A = np.exp(np.minimum(self.scale.times(alpha), _MAX_LOG))
+        weights = 1 / (A + variance)
         factor = basis.gram(weights).factor()
         beta = factor.solve(basis.cross(weights * z)[:, None])[:, 0]
         squares = weights * (z - basis.times(beta)) ** 2
         # Dividing by σ² leaves a value that, like the stopping rule, is free of units.
         value = (np.log(weights * variance) - squares).sum(axis=1) / 2
-        surprise, gamma = squares - 1, spread * weights
+        surprise, gamma = squares - 1, A * weights
         if self.restricted:
             value -= (factor.logdet() + basis.rank * np.log(variance.mean())) / 2
             surprise += weights * basis.leverage(factor)
@@ -99,26 +99,26 @@ class LocationScaleFit(RegressionFit):
     criterion: _Criterion
     done: Mask
 
-    def spread(self, sample: Sample) -> Array:
+    def A(self, sample: Sample) -> Array:
         """A_i for any units."""
         return np.exp(np.minimum(scale_index(self.criterion.scale, self.alpha, sample), _MAX_LOG))
 
     def predict(self, sample: Sample) -> NormalPosterior:
         """The posterior under N(x′β, A_i)."""
-        return NormalPosterior.under(sample, self.trend(sample), self.spread(sample))
+        return NormalPosterior.under(sample, self.trend(sample), self.A(sample))
 
     @property
     def converged(self) -> bool:
         """Whether Newton's method settled."""
         return bool(self.done.all())
 
-    def reference(self) -> Fit:
+    def generator(self) -> Fit:
         """The model has a prior of its own."""
         return self
 
     def covariance(self) -> Array:
         """(X′V⁻¹X)⁻¹."""
-        weights = 1 / (self.spread(self.sample) + self.sample.variance)
+        weights = 1 / (self.A(self.sample) + self.sample.variance)
         return self.sample.units.basis.gram(weights).factor().inverse()[0]
 
     def scale_coefficients(self) -> Coefficients:

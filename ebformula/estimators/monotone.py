@@ -7,11 +7,11 @@ import numpy as np
 
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.sure import TunedFit, ordinary_credit, ordinary_fit
-from ebformula.inference.replicates import Noise, Plan
+from ebformula.inference.replicates import Noise, Replication
 from ebformula.numerics.arrays import Array, Indices, Mask
 from ebformula.numerics.basis import Basis
-from ebformula.numerics.isotonic import Ladder, monotone_shrinkage
-from ebformula.posterior import LinearPosterior, NormalPosterior
+from ebformula.numerics.isotonic import VarianceOrder, monotone_shrinkage
+from ebformula.posteriors.base import LinearPosterior, NormalPosterior
 from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
@@ -42,11 +42,11 @@ class MonM(Estimator):
 
     def fit(self, sample: Sample) -> Fit:
         """Fit β, then the steps."""
-        ladder = sample.units.ladder
+        by_variance = sample.units.variance_order
         beta, residuals = ordinary_fit(sample)
         steps = monotone_shrinkage(
-            ladder.pool(residuals.take(ladder.order, axis=1) ** 2),
-            ladder.pool(ordinary_credit(sample)[ladder.order]),
+            by_variance.pool(residuals.take(by_variance.order, axis=1) ** 2),
+            by_variance.pool(ordinary_credit(sample)[by_variance.order]),
         )
         return MonotoneFit(self, sample, beta, joint=False, steps=steps, done=True)
 
@@ -73,14 +73,14 @@ class Mon(Estimator):
 
     def fit(self, sample: Sample) -> "MonotoneFit":
         """Descend from every start, and keep the best."""
-        ladder = sample.units.ladder
+        by_variance = sample.units.variance_order
         origin, residuals = ordinary_fit(sample)
-        variance = sample.variance[ladder.order]
+        variance = sample.variance[by_variance.order]
         problem = _Problem(
-            sample.units.basis.take(ladder.order),
-            residuals.take(ladder.order, axis=1),
-            ladder,
-            ladder.pool(variance),
+            sample.units.basis.take(by_variance.order),
+            residuals.take(by_variance.order, axis=1),
+            by_variance,
+            by_variance.pool(variance),
         )
         beta, done = problem.minimise(_starting_weights(variance, problem.basis))
         steps = problem.steps(beta, np.arange(len(beta)))[0]
@@ -95,19 +95,19 @@ class _Problem:
 
     basis: Basis
     z: Array
-    ladder: Ladder
+    by_variance: VarianceOrder
     credit: Array
 
     def steps(self, beta: Array, members: Indices) -> tuple[Array, Array]:
         """The best b for each β, and n·SURE less its constant."""
-        squares = self.ladder.pool((self.z[members] - self.basis.times(beta)) ** 2)
+        squares = self.by_variance.pool((self.z[members] - self.basis.times(beta)) ** 2)
         steps = monotone_shrinkage(squares, self.credit)
         return steps, np.einsum("bk,bk,bk->b", steps, steps, squares) - 2 * steps @ self.credit
 
     def alternate(self, beta: Array, members: Indices) -> tuple[Array, Array]:
         """The next β, and the criterion at this one."""
         steps, value = self.steps(beta, members)
-        return self.basis.solve(self.z[members], self.ladder.spread(steps**2)), value
+        return self.basis.solve(self.z[members], self.by_variance.repeat(steps**2)), value
 
     def minimise(self, weights: Array) -> tuple[Array, Mask]:
         """Each response's best β over the (S, n) starting weights, and whether it converged."""
@@ -171,12 +171,12 @@ class MonotoneFit(TunedFit):
 
     def predict(self, sample: Sample) -> LinearPosterior:
         """Shrink each unit by the step that its variance falls on."""
-        gamma = 1 - self.sample.units.ladder.read(self.steps, sample.variance)
+        gamma = 1 - self.sample.units.variance_order.read(self.steps, sample.variance)
         return LinearPosterior.of(sample, self.trend(sample), gamma)
 
     def gamma_curve(self, variance: Array) -> Array:
         """One less the step."""
-        return 1 - self.sample.units.ladder.read(self.steps, variance)[0]
+        return 1 - self.sample.units.variance_order.read(self.steps, variance)[0]
 
     def covariance(self) -> Array:
         """The sandwich, scaled by a bootstrap where the weights are noisy enough to matter.
@@ -188,7 +188,7 @@ class MonotoneFit(TunedFit):
         if not (self.joint and covariance.size and self.sample.n <= _NOISY_WEIGHTS):
             return covariance
         truth = FayHerriot().fit_constant(self.sample).predict(self.sample)
-        (actual, stated), _ = Plan(100).average(
+        (actual, stated), _ = Replication(100).average(
             partial(self._errors, truth), self.sample, 0, "covariance"
         )
         return covariance * max(actual / stated, 1)
@@ -198,7 +198,7 @@ class MonotoneFit(TunedFit):
         refit = Mon().fit(
             self.sample.with_responses(truth.simulate(partial(noise.draw, self.sample)))
         )
-        total = truth.spread + self.sample.variance
+        total = truth.A + self.sample.variance
         stated = self.sample.units.basis.sandwich(refit.weights(), total).trace(axis1=1, axis2=2)
         actual = ((refit.trend(self.sample) - truth.prior_mean) ** 2).sum(axis=1)
         return np.column_stack([actual, stated])

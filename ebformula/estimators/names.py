@@ -1,52 +1,15 @@
-"""The one table of method names."""
+"""Every method's name."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from ebformula.errors import InputError
-from ebformula.estimators.crossfit import CrossFit
-from ebformula.estimators.fay_herriot import FayHerriot
-from ebformula.estimators.hierarchical import HierarchicalBayes
-from ebformula.estimators.monotone import Mon, MonM
-from ebformula.estimators.npmle import NPMLE
-from ebformula.estimators.spike_slab import SpikeSlab
-from ebformula.estimators.sure import JamesStein, Sure1, Sure2
-from ebformula.estimators.sureshrink import SureShrink
-from ebformula.estimators.variance import RULES
+from ebformula.estimators.auto import Auto
+from ebformula.estimators.rules import SINGLE_RULES, find_rule
 from ebformula.protocol import Estimator
 
-
-def _auto() -> Estimator:
-    # Imported late, because its candidates may themselves be given by name.
-    from ebformula.estimators.auto import Auto
-
-    return Auto()
-
-
-METHODS: dict[str, Callable[[], Estimator]] = {
-    **{name: partial(FayHerriot, name) for name in RULES},
-    "james-stein": JamesStein,
-    "sureshrink": SureShrink,
-    "sure1": Sure1,
-    "sure2": Sure2,
-    "monm": MonM,
-    "mon": Mon,
-    "crossfit": CrossFit,
-    "hb": HierarchicalBayes,
-    "npmle": NPMLE,
-    "spike-slab": SpikeSlab,
-    "auto": _auto,
-}
+METHODS: dict[str, Callable[[], Estimator]] = {**SINGLE_RULES, "auto": Auto}
 
 
 def resolve(method: Any) -> Estimator:
-    """The estimator that a name stands for, in any letter case, or the estimator itself."""
-    if isinstance(method, Estimator):
-        return method
-    if isinstance(method, str) and method.lower() in METHODS:
-        return METHODS[method.lower()]()
-    raise InputError(
-        f"Unknown method {method!r}. Pass one of {', '.join(METHODS)}, or an estimator such as "
-        "ebf.CrossFit(learner=RandomForestRegressor())."
-    )
+    """The estimator that a method's name stands for, or the estimator itself."""
+    return find_rule(method, METHODS)

@@ -1,17 +1,19 @@
 """The nonparametric maximum-likelihood prior (Kiefer and Wolfowitz 1956)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebformula.errors import InputError
 from ebformula.estimators.fay_herriot import FayHerriot
-from ebformula.estimators.reference import supported_prior
+from ebformula.estimators.support import beats_normal
 from ebformula.numerics.arrays import Array, pieces
-from ebformula.numerics.laws import Mixture
+from ebformula.numerics.mixtures import Mixture
 from ebformula.numerics.simplex import mixture_weights
-from ebformula.posterior import MixturePosterior, MixturePrior, Posterior
+from ebformula.posteriors.base import Posterior
+from ebformula.posteriors.mixture import MixturePosterior, MixturePrior
 from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
@@ -61,7 +63,7 @@ class NPMLE(Estimator):
 
     @property
     def uses_scale(self) -> bool:
-        """True."""
+        """``scale=`` gives s."""
         return True
 
     def fit(self, sample: Sample) -> Fit:
@@ -157,9 +159,14 @@ class NPMLEFit(Fit):
         """Whether the duality gap closed."""
         return self.normal.converged and self.gap <= max(_GAP, 1e-9 * self.sample.n)
 
-    def reference(self) -> Fit:
-        """The fitted prior, if the data call for it."""
-        return supported_prior(self, self.normal)
+    @cached_property
+    def supported(self) -> bool:
+        """Whether the data call for more than a normal prior."""
+        return beats_normal(self, self.normal)
+
+    def generator(self) -> Fit:
+        """The fitted prior if it is supported, and otherwise the normal one."""
+        return self if self.supported else self.normal
 
     def coefficients(self) -> Coefficients | None:
         """The normal model's."""
@@ -171,7 +178,7 @@ class NPMLEFit(Fit):
 
     def likelihood(self) -> Likelihood:
         """The mixture likelihood, which has no fixed number of parameters."""
-        value = self.predict(self.sample).prior.log_likelihood(self.sample)[0]
+        value = self.predict(self.sample).log_likelihood()[0]
         return Likelihood(float(value), None)
 
     def details(self) -> Details:

@@ -1,6 +1,6 @@
 """Any method, with a smooth term in log σ added to its covariates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,9 +8,9 @@ from scipy import sparse
 
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.numerics.arrays import Array
-from ebformula.posterior import Posterior
+from ebformula.posteriors.base import Posterior
 from ebformula.protocol import Estimator, Fit
-from ebformula.sample import Sample, Units
+from ebformula.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ def _extend(sample: Sample, knots: Array) -> Sample:
         X = np.hstack([sample.X, terms])
     else:
         X = sparse.hstack([sample.X, sparse.csr_array(terms)], format="csr")
-    return Sample(sample.z, Units(sample.variance, X, sample.units.W))
+    return Sample(sample.z, replace(sample.units, X=X))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class PrecisionFit(Fit):
             self.estimator, sample, self.base, self.inner.refit(responses), self.knots
         )
 
-    def reference(self) -> Fit:
+    def generator(self) -> Fit:
         """REML's prior about a mean with the same spline."""
         return WithPrecision(FayHerriot(), len(self.knots) - 1).fit(self.sample)
 

@@ -1,18 +1,19 @@
 """A prior under which many effects are exactly their prior mean."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.location_scale import invert_information, scale_basis, scale_index
-from ebformula.estimators.reference import supported_prior
+from ebformula.estimators.support import beats_normal
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces, transpose
 from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
 from ebformula.numerics.basis import Basis
-from ebformula.numerics.laws import Mixture
-from ebformula.posterior import MixturePosterior, MixturePrior
+from ebformula.numerics.mixtures import Mixture
+from ebformula.posteriors.mixture import MixturePosterior, MixturePrior
 from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
@@ -40,7 +41,7 @@ class SpikeSlab(Estimator):
 
     @property
     def uses_scale(self) -> bool:
-        """True."""
+        """``scale=`` gives the chance of a null."""
         return True
 
     def fit(self, sample: Sample) -> Fit:
@@ -49,17 +50,17 @@ class SpikeSlab(Estimator):
         origin = normal.beta
         centred = sample.with_responses(sample.z - sample.units.basis.times(origin))
         criterion = _Criterion(centred, scale)
-        spread = np.maximum(normal.spread, 0.1 * np.median(sample.variance))[:, None]
+        A = np.maximum(normal.A, 0.1 * np.median(sample.variance))[:, None]
         level = scale.cross(np.ones(sample.z.shape))
         starts = [
-            np.hstack([beta, np.log(spread / (1 - null)), np.log(null / (1 - null)) * level])
+            np.hstack([beta, np.log(A / (1 - null)), np.log(null / (1 - null)) * level])
             for beta, null in [(np.zeros_like(origin), 0.4), (_median_fit(centred), 0.9)]
         ]
         best, done = best_start([ascend(criterion, start) for start in starts])
-        beta, log_spread, alpha = criterion.split(best)
+        beta, log_A, alpha = criterion.split(best)
         information = criterion.evaluate(best, centred.z)[2]
         return SpikeSlabFit(
-            self, sample, origin + beta, np.exp(log_spread), alpha, scale, information, done
+            self, sample, origin + beta, np.exp(log_A), alpha, scale, information, done
         )
 
 
@@ -74,10 +75,10 @@ def _median_fit(sample: Sample) -> Array:
     return beta
 
 
-def _null_chance(log_odds: Array, residuals: Array, spread: Array, variance: Array) -> Array:
+def _null_chance(log_odds: Array, residuals: Array, A: Array, variance: Array) -> Array:
     """The posterior probability of the spike."""
-    gamma = spread / (spread + variance)
-    evidence = (np.log1p(spread / variance) - gamma * residuals**2 / variance) / 2
+    gamma = A / (A + variance)
+    evidence = (np.log1p(A / variance) - gamma * residuals**2 / variance) / 2
     return _logistic(log_odds + evidence)
 
 
@@ -109,10 +110,10 @@ class _Criterion:
 
         β is orthogonal to the rest in expectation, because the model is symmetric about Xβ.
         """
-        basis, (beta, log_spread, alpha) = self.sample.units.basis, self.split(parameters)
+        basis, (beta, log_A, alpha) = self.sample.units.basis, self.split(parameters)
         residuals, weights, parts = z - basis.times(beta), np.empty(z.shape), []
         for rows in pieces(self.sample.n, 16 * len(z)):
-            weights[:, rows], sums = self._sums(np.exp(log_spread), alpha, residuals[:, rows], rows)
+            weights[:, rows], sums = self._sums(np.exp(log_A), alpha, residuals[:, rows], rows)
             parts.append(sums)
         value, gradient, information, lost = (
             np.sum(each, axis=0) for each in zip(*parts, strict=True)
@@ -122,17 +123,17 @@ class _Criterion:
         return value, gradient, information, basis.solve(residuals, weights) / kept[:, None]
 
     def _sums(
-        self, spread: Array, alpha: Array, residuals: Array, rows: slice
+        self, A: Array, alpha: Array, residuals: Array, rows: slice
     ) -> tuple[Array, list[Array]]:
         """Some rows' EM weights, and their value, gradient, information and lost information."""
         variance, scale = self.sample.variance[rows], self.scale.take(rows)
-        log_odds, total, pseudo = scale.times(alpha), spread + variance, scale.rank / self.sample.n
-        squares, gamma, prior = residuals**2 / total, spread / total, _logistic(log_odds)
-        slab = -(np.log1p(spread / variance) + squares) / 2
+        log_odds, total, pseudo = scale.times(alpha), A + variance, scale.rank / self.sample.n
+        squares, gamma, prior = residuals**2 / total, A / total, _logistic(log_odds)
+        slab = -(np.log1p(A / variance) + squares) / 2
         value = np.logaddexp(log_odds - residuals**2 / variance / 2, slab)
         value += pseudo * log_odds / 2 - (1 + pseudo) * np.logaddexp(0, log_odds)
 
-        null = _null_chance(log_odds, residuals, spread, variance)
+        null = _null_chance(log_odds, residuals, A, variance)
         doubt, score = null * (1 - null), gamma * (squares - 1) / 2
         pull = scale.cross(null - prior + pseudo * (0.5 - prior))
         gradient = np.hstack([((1 - null) * score).sum(axis=1, keepdims=True), pull])
@@ -154,7 +155,7 @@ class _Criterion:
 class SpikeSlabFit(RegressionFit):
     """A fitted spike and slab."""
 
-    spread: Array  # (B, 1) the slab's variance
+    A: Array  # (B, 1) the slab's variance
     alpha: Array  # (B, k)
     scale: Basis
     information: Array  # (B, k + 1, k + 1) in log A and α
@@ -163,7 +164,7 @@ class SpikeSlabFit(RegressionFit):
     def predict(self, sample: Sample) -> MixturePosterior:
         """Bayes' rule under the fitted prior."""
         null = _logistic(scale_index(self.scale, self.alpha, sample))
-        variances = np.stack([0 * self.spread, self.spread], axis=1)
+        variances = np.stack([0 * self.A, self.A], axis=1)
         shape = Mixture(np.stack([null, 1 - null], axis=1), np.zeros((1, 1, 1)), variances)
         return MixturePosterior.under(
             sample, MixturePrior(self.trend(sample), np.ones((1, 1)), shape)
@@ -179,9 +180,19 @@ class SpikeSlabFit(RegressionFit):
         """Whether the climb settled."""
         return bool(self.done.all())
 
-    def reference(self) -> Fit:
-        """The fitted prior, if the data call for it."""
-        return supported_prior(self, FayHerriot().fit(self.sample))
+    @cached_property
+    def normal(self) -> Fit:
+        """The normal model of the same data."""
+        return FayHerriot().fit(self.sample)
+
+    @cached_property
+    def supported(self) -> bool:
+        """Whether the data call for more than a normal prior."""
+        return beats_normal(self, self.normal)
+
+    def generator(self) -> Fit:
+        """The fitted prior if it is supported, and otherwise the normal one."""
+        return self if self.supported else self.normal
 
     def covariance(self) -> Array:
         """The inverse of the expected information, by Gauss-Hermite quadrature."""
@@ -189,10 +200,10 @@ class SpikeSlabFit(RegressionFit):
         log_odds, information = self.scale.times(self.alpha), np.empty((1, self.sample.n))
         for rows in pieces(self.sample.n, len(nodes)):
             variance, odds = self.sample.variance[rows], log_odds[:, rows]
-            total, residuals = self.spread + variance, nodes[:, None] * np.sqrt(variance)
+            total, residuals = self.A + variance, nodes[:, None] * np.sqrt(variance)
             # E score² is the complete information less E[null(1 − null)·(the two scores' gap)²],
             # which can be written as an average over the spike alone.
-            slab = 1 - _null_chance(odds, residuals, self.spread, variance)
+            slab = 1 - _null_chance(odds, residuals, self.A, variance)
             lost = masses @ (slab * (residuals * (1 / variance - 1 / total)) ** 2) / masses.sum()
             information[:, rows] = (
                 _logistic(odds) * (1 / variance - lost) + _logistic(-odds) / total
@@ -206,13 +217,13 @@ class SpikeSlabFit(RegressionFit):
 
     def likelihood(self) -> Likelihood:
         """The log-likelihood, without the penalty."""
-        value = self.predict(self.sample).prior.log_likelihood(self.sample)[0]
+        value = self.predict(self.sample).log_likelihood()[0]
         return Likelihood(float(value), self.beta.shape[1] + 1 + self.alpha.shape[1])
 
     def details(self) -> Details:
         """The share of nulls, and the slab."""
         figures = {
             "null share": float(_logistic(self.scale.times(self.alpha)).mean()),
-            "slab variance": float(self.spread[0, 0]),
+            "slab variance": float(self.A[0, 0]),
         }
         return Details({"Spike and slab (scale coefficients are log odds of a null)": figures})

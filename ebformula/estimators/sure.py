@@ -13,7 +13,7 @@ from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.linear import RegressionFit, stein_freedom
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.search import Curve
-from ebformula.posterior import LinearPosterior, NormalPosterior
+from ebformula.posteriors.base import LinearPosterior, RidgePosterior
 from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
@@ -28,7 +28,7 @@ class WeightedFit(RegressionFit):
 
     def covariance(self) -> Array:
         """The sandwich for these weights, with Var z = A + σ² at REML's A."""
-        total = FayHerriot().fit_constant(self.sample).spread + self.sample.variance
+        total = FayHerriot().fit_constant(self.sample).A + self.sample.variance
         return self.sample.units.basis.sandwich(self.weights(), total)[0]
 
 
@@ -89,14 +89,14 @@ class Sure1(Estimator):
         totals = units.total(np.vstack([residuals**2, ordinary_credit(sample)]))
         squares, credit = totals[:-1], totals[-1]
 
-        def sure(spread: Array) -> Array:
-            shrinkage = units.nodes / (spread[:, None] + units.nodes)
+        def sure(A: Array) -> Array:
+            shrinkage = units.nodes / (A[:, None] + units.nodes)
             return squares @ (shrinkage**2).T - 2 * shrinkage @ credit
 
         # Above this bound SURE rises towards its value at A = ∞, so the optimum is always finite.
         upper = max(units.largest, 4 * (squares @ units.nodes**2).max() / (credit @ units.nodes))
-        spread = Curve.through(sure, upper, units.smallest).argmin()
-        return SureFit(self, sample, beta, joint=False, spread=spread)
+        A = Curve.through(sure, upper, units.smallest).argmin()
+        return SureFit(self, sample, beta, joint=False, A=A)
 
 
 @dataclass(frozen=True)
@@ -123,31 +123,31 @@ class Sure2(Estimator):
         """Search for A, with β profiled out."""
         units, profile = sample.units.compression, sample.profile()
 
-        def shrinkage(spread: Array) -> Array:
-            return units.nodes / (spread[:, None] + units.nodes)
+        def shrinkage(A: Array) -> Array:
+            return units.nodes / (A[:, None] + units.nodes)
 
-        def sure(spread: Array) -> Array:
-            b = shrinkage(spread)
+        def sure(A: Array) -> Array:
+            b = shrinkage(A)
             return profile.scan(b**2)[0] - 2 * b @ (units.nodes * units.count)
 
         upper = max(units.largest, profile.largest_square)
-        spread = Curve.through(sure, upper, units.smallest).argmin()
-        return SureFit(self, sample, profile.fit(shrinkage(spread) ** 2), joint=True, spread=spread)
+        A = Curve.through(sure, upper, units.smallest).argmin()
+        return SureFit(self, sample, profile.fit(shrinkage(A) ** 2), joint=True, A=A)
 
 
 @dataclass(frozen=True, eq=False)
 class SureFit(TunedFit):
     """The normal prior's rule at the A that SURE chose."""
 
-    spread: Array  # (B,) A
+    A: Array  # (B,) A
 
-    def predict(self, sample: Sample) -> NormalPosterior:
+    def predict(self, sample: Sample) -> RidgePosterior:
         """Shrink as under N(x′β, A)."""
-        return NormalPosterior.under(sample, self.trend(sample), self.spread[:, None])
+        return RidgePosterior.under(sample, self.trend(sample), self.A[:, None])
 
     def gamma_curve(self, variance: Array) -> Array:
         """A/(A + σ²)."""
-        return self.spread[0] / (self.spread[0] + variance)
+        return self.A[0] / (self.A[0] + variance)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ebformula.estimators.sure import WeightedFit, ordinary_fit
 from ebformula.numerics.arrays import Array
-from ebformula.posterior import Posterior
+from ebformula.posteriors.base import Posterior
 from ebformula.protocol import Details, Estimator, Fit
 from ebformula.sample import Sample
 

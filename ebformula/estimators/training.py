@@ -79,7 +79,7 @@ def _precision_weights(sample: Sample) -> Array:
         return np.ones(sample.n)
     if sample.X.shape[1] > sample.n / 2:
         sample = Sample(sample.z, Units(sample.variance, np.ones((sample.n, 1))))
-    weights = 1 / (FayHerriot().fit_constant(sample).spread + sample.variance)
+    weights = 1 / (FayHerriot().fit_constant(sample).A + sample.variance)
     return weights / weights.mean()
 
 

@@ -15,15 +15,15 @@ from ebformula.numerics.compression import Compression, Profile
 from ebformula.numerics.search import Curve
 
 
-def precision(units: Compression, spread: Array | float) -> Array:
+def precision(units: Compression, A: Array | float) -> Array:
     """The weights 1/(A + σ²) at the nodes, one row for each A."""
-    return 1 / (np.reshape(spread, (-1, 1)) + units.nodes)
+    return 1 / (np.reshape(A, (-1, 1)) + units.nodes)
 
 
-def deviance(profile: Profile, spread: Array, restricted: bool) -> Array:
+def deviance(profile: Profile, A: Array, restricted: bool) -> Array:
     """−2 × the profile log-likelihood, less constants, at (G,) values of A: (B, G)."""
     units = profile.compression
-    weights = precision(units, spread)
+    weights = precision(units, A)
     squares, _, factor = profile.scan(weights)
     return squares + (restricted * factor.logdet() - np.log(weights) @ units.count)
 
@@ -41,14 +41,14 @@ class VarianceRule(ABC):
     def estimate(self, profile: Profile) -> Array:
         """The (B,) estimates."""
 
-    def asymptotics(self, units: Compression, spread: float) -> tuple[float, float]:
+    def asymptotics(self, units: Compression, A: float) -> tuple[float, float]:
         """The variance and bias of the estimate, as the second-order MSE uses them."""
-        return 2 * _total(units, spread, -2) / units.n**2, 0.0
+        return 2 * _total(units, A, -2) / units.n**2, 0.0
 
-    def sampling_variance(self, units: Compression, spread: float) -> float:
+    def sampling_variance(self, units: Compression, A: float) -> float:
         """The variance of the estimate, allowing for the fitted coefficients."""
         ones = np.ones_like(units.nodes)
-        return 2 * _trace_square(units, ones, spread + units.nodes) / _freedom(units) ** 2
+        return 2 * _trace_square(units, ones, A + units.nodes) / _freedom(units) ** 2
 
 
 @dataclass(frozen=True)
@@ -85,24 +85,24 @@ class MaximumLikelihood(VarianceRule):
             lower=lower,
         )
 
-    def _adjust(self, units: Compression, spread: Array) -> Array:
+    def _adjust(self, units: Compression, A: Array) -> Array:
         if self.adjustment == "log":
-            return np.log(spread)
-        return np.log(np.arctan(spread * (precision(units, spread) @ units.count))) / units.n
+            return np.log(A)
+        return np.log(np.arctan(A * (precision(units, A) @ units.count))) / units.n
 
-    def asymptotics(self, units: Compression, spread: float) -> tuple[float, float]:
+    def asymptotics(self, units: Compression, A: float) -> tuple[float, float]:
         """Datta and Lahiri (2000); Li and Lahiri (2010)."""
-        weights, information = precision(units, spread)[0], _total(units, spread, 2)
+        weights, information = precision(units, A)[0], _total(units, A, 2)
         drift = 0.0 if self.restricted else -np.trace(_ratio(units, weights, weights**2))
         if self.adjustment == "log":
-            drift += 2 / spread
+            drift += 2 / A
         return 2 / information, drift / information
 
-    def sampling_variance(self, units: Compression, spread: float) -> float:
+    def sampling_variance(self, units: Compression, A: float) -> float:
         """The inverse of the expected information."""
         if not self.restricted:
-            return 2 / _total(units, spread, 2)
-        return 2 / _trace_square(units, precision(units, spread)[0], np.ones_like(units.nodes))
+            return 2 / _total(units, A, 2)
+        return 2 / _trace_square(units, precision(units, A)[0], np.ones_like(units.nodes))
 
 
 class FayHerriotMoments(VarianceRule):
@@ -117,14 +117,14 @@ class FayHerriotMoments(VarianceRule):
             units.smallest,
         ).root()
 
-    def asymptotics(self, units: Compression, spread: float) -> tuple[float, float]:
+    def asymptotics(self, units: Compression, A: float) -> tuple[float, float]:
         """Datta, Rao and Smith (2005)."""
-        first, second = _total(units, spread, 1), _total(units, spread, 2)
+        first, second = _total(units, A, 1), _total(units, A, 2)
         return 2 * units.n / first**2, 2 * (units.n * second - first**2) / first**3
 
-    def sampling_variance(self, units: Compression, spread: float) -> float:
+    def sampling_variance(self, units: Compression, A: float) -> float:
         """The asymptotic variance, with n − p degrees of freedom."""
-        return self.asymptotics(units, spread)[0] * units.n / _freedom(units)
+        return self.asymptotics(units, A)[0] * units.n / _freedom(units)
 
 
 class PrasadRao(VarianceRule):
@@ -142,15 +142,15 @@ class DerSimonianLaird(VarianceRule):
         """The unbiased estimate, truncated at zero."""
         return _match_moment(profile, 1 / profile.compression.nodes)
 
-    def asymptotics(self, units: Compression, spread: float) -> tuple[float, float]:
+    def asymptotics(self, units: Compression, A: float) -> tuple[float, float]:
         """The exact variance before truncation, and no bias."""
-        return self.sampling_variance(units, spread), 0.0
+        return self.sampling_variance(units, A), 0.0
 
-    def sampling_variance(self, units: Compression, spread: float) -> float:
+    def sampling_variance(self, units: Compression, A: float) -> float:
         """2 tr((P₀V)²)/(tr P₀)², expanded in A so that no large terms cancel at A = 0."""
         weights, ones = 1 / units.nodes, np.ones_like(units.nodes)
         trace = _trace(units, weights, ones)
-        square = spread**2 * _trace_square(units, weights, ones) + 2 * spread * trace
+        square = A**2 * _trace_square(units, weights, ones) + 2 * A * trace
         return 2 * (square + _freedom(units)) / trace**2
 
 
@@ -164,9 +164,9 @@ class IteratedMoments(VarianceRule):
         least, ordinary, _ = profile.scan(ones)
         gram, noise = units.gram.combine(ones), units.count @ units.nodes / units.n
 
-        def excess(spread: Array) -> Array:
-            coefficients = profile.scan(precision(units, spread))[1]
-            return (least + gram.quadratic(coefficients - ordinary).T) / freedom - noise - spread
+        def excess(A: Array) -> Array:
+            coefficients = profile.scan(precision(units, A))[1]
+            return (least + gram.quadratic(coefficients - ordinary).T) / freedom - noise - A
 
         return Curve.through(excess, ceiling(profile, freedom), units.smallest).root()
 
@@ -202,9 +202,9 @@ def _freedom(units: Compression) -> int:
     return units.n - units.basis.rank
 
 
-def _total(units: Compression, spread: float, power: int) -> float:
+def _total(units: Compression, A: float, power: int) -> float:
     """Σ (A + σ²)^−power."""
-    return float(precision(units, spread)[0] ** power @ units.count)
+    return float(precision(units, A)[0] ** power @ units.count)
 
 
 def _ratio(units: Compression, weights: Array, other: Array) -> Array:

@@ -1,1 +1,1 @@
-"""From a formula and a frame, or from arrays, to a `Layout`. Only this imports formulaic."""
+"""The formula language. Only this imports formulaic."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ebformula.errors import InputError
-from ebformula.formula.messages import listing
 from ebformula.formula.syntax import alias, restore
+from ebformula.inputs.messages import listing
 from ebformula.numerics.arrays import Array
 
 _STRIDE = 2.0**200

@@ -14,14 +14,14 @@ from formulaic.parser.types import Factor, Term
 from scipy import sparse
 
 from ebformula.errors import InputError
-from ebformula.formula.columns import Column, as_numbers
 from ebformula.formula.expression import Expression
 from ebformula.formula.factors import Levels, Numbers, classify
-from ebformula.formula.frame import Frame
 from ebformula.formula.functions import Categories
-from ebformula.formula.messages import listing, refuse
 from ebformula.formula.syntax import restore
 from ebformula.formula.terms import read_terms
+from ebformula.inputs.columns import Column, as_numbers
+from ebformula.inputs.frame import Frame
+from ebformula.inputs.messages import listing, refuse
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 from ebformula.numerics.columns import check_size
 

@@ -13,11 +13,11 @@ import pandas as pd
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from ebformula.errors import InputError
-from ebformula.formula.columns import Column
-from ebformula.formula.frame import Frame
 from ebformula.formula.functions import FUNCTIONS, Categories
 from ebformula.formula.names import Resolver, freeze
 from ebformula.formula.syntax import alias, restore
+from ebformula.inputs.columns import Column
+from ebformula.inputs.frame import Frame
 
 _PROBE_ROWS = 100
 

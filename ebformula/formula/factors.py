@@ -9,10 +9,10 @@ import pandas as pd
 from formulaic.transforms import C
 
 from ebformula.errors import InputError, warn
-from ebformula.formula.columns import HUGE, Column, as_numbers, dates_error, normalise
-from ebformula.formula.frame import as_series
 from ebformula.formula.functions import Categories
-from ebformula.formula.messages import listing, refuse
+from ebformula.inputs.columns import HUGE, Column, as_numbers, dates_error, normalise
+from ebformula.inputs.frame import as_series
+from ebformula.inputs.messages import listing, refuse
 from ebformula.numerics.arrays import Array, Mask
 
 

@@ -9,13 +9,15 @@ import numpy as np
 from ebformula.errors import InputError, warn
 from ebformula.formula.design import NOT_FINITE, Design
 from ebformula.formula.expression import Expression
-from ebformula.formula.frame import Frame
 from ebformula.formula.functions import held_rows
-from ebformula.formula.messages import refuse, rows_of
-from ebformula.formula.plausibility import is_counting_formula
-from ebformula.formula.reader import Covariates, Reader, Source, has_response
-from ebformula.formula.response import Response, read_numbers, split_size
+from ebformula.formula.operands import read_numbers, split_size
 from ebformula.formula.syntax import Outline
+from ebformula.inputs.frame import Frame
+from ebformula.inputs.messages import refuse, rows_of
+from ebformula.inputs.plausibility import is_counting_formula
+from ebformula.inputs.reader import Covariates, Reader, Source, has_response
+from ebformula.inputs.responses.shares import Proportions
+from ebformula.inputs.responses.standard_errors import StandardErrors
 from ebformula.layout import Layout, Observations
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 
@@ -40,8 +42,9 @@ class FormulaReader(Reader):
         self.z = Expression.parse(outline.response or "", self.frame, caller)
         self.error = Expression.parse(error, self.frame, caller)
         se_uses_z = set(self.z.columns) <= set(self.error.columns)
-        self.response = Response(
-            self.z.label, self.error.label, kind, transform, zero_se, se_uses_z
+        settings = self.z.label, {kind: self.error.label}, transform, zero_se
+        self.response = (
+            StandardErrors(*settings, se_uses_z) if kind == "se" else Proportions(*settings)
         )
         texts = [outline.covariates]
         if scale is not None:
@@ -73,12 +76,14 @@ class FormulaReader(Reader):
             observed = self._observe(frame)
         else:
             nothing = np.full(len(frame), np.nan)
-            observed = self.response.observe(nothing, nothing, frame.index)
+            observed = self.response.observe(
+                nothing, dict.fromkeys(self.response.labels, nothing), frame.index
+            )
         return frame, self.lay_out_new(observed, _Table(self, frame, strict=True), frame.index)
 
     def _observe(self, frame: Frame) -> Observations:
         z, error = read_numbers(self.z, frame), read_numbers(self.error, frame, is_error=True)
-        return self.response.observe(z, error, frame.index)
+        return self.response.observe(z, dict.fromkeys(self.response.labels, error), frame.index)
 
     def _check_roles(self) -> None:
         used = {name for design in self.designs for name in design.columns}

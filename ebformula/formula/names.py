@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ebformula.errors import InputError, user_frame
-from ebformula.formula.frame import Frame
 from ebformula.formula.functions import FUNCTIONS
 from ebformula.formula.syntax import alias, restore
+from ebformula.inputs.frame import Frame
 
 _LIBRARIES = ("formulaic", "patsy", "sklearn", "numpy", "scipy")
 

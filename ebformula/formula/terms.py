@@ -10,8 +10,8 @@ from formulaic.parser.types import Term, Token
 
 from ebformula.errors import InputError
 from ebformula.formula.expression import Expression
-from ebformula.formula.frame import Frame
 from ebformula.formula.syntax import alias, restore, tokens
+from ebformula.inputs.frame import Frame
 
 _PARSER = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
 

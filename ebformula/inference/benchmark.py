@@ -7,12 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from ebformula.errors import InputError
-from ebformula.inference.analysis import Part
+from ebformula.inference.analysis import SubsetAnalysis
 from ebformula.inference.estimates import Estimates, Replicates
-from ebformula.inference.replicates import Noise, Plan
-from ebformula.inference.risk import Risk, Trial
+from ebformula.inference.replicates import Noise, Replication
+from ebformula.inference.risk import Risk, RiskProbe
 from ebformula.numerics.arrays import Array, Indices, Matrix
-from ebformula.posterior import Posterior
+from ebformula.posteriors.base import Posterior
 from ebformula.protocol import Fit
 
 METHODS = ("difference", "ratio", "mse")
@@ -38,10 +38,10 @@ class Regions:
         """(..., N) → (..., G)."""
         return (self.shares @ values.T).T
 
-    def mse(self, estimates: Estimates, plan: Plan) -> Array:
+    def mse(self, estimates: Estimates, replication: Replication) -> Array:
         """Each region's MSE by bootstrap, which counts the errors that its areas share."""
         sample, task = estimates.analysis.fit.sample, partial(self._squared_error, estimates)
-        return plan.average(task, sample, len(self.codes), "aggregate")[0]
+        return replication.average(task, sample, len(self.codes), "aggregate")[0]
 
     def _squared_error(self, estimates: Estimates, noise: Noise) -> Array:
         draws = estimates.replicate(noise)
@@ -75,8 +75,13 @@ class Benchmarked(Estimates):
                 'wildly or reverse them. Use "difference" or "mse".'
             )
 
+    @property
+    def adjustment(self) -> str:
+        """The method's name."""
+        return self.method
+
     @cached_property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[SubsetAnalysis]:
         """Those of the source, with what they have already computed."""
         return self.source.parts
 
@@ -108,15 +113,15 @@ class Benchmarked(Estimates):
         estimate = self._meet(draws.estimate, self.regions.add(draws.truth) + gap)
         return Replicates(estimate, draws.truth, draws.variance)
 
-    def risk(self, plan: Plan) -> Risk:
+    def risk(self, replication: Replication) -> Risk:
         """The risk with the adjustment repeated in each refit, and the targets taken as given."""
-        return Trial.of(self.analysis.fit, plan, self._adjustment).risk()
+        return RiskProbe.of(self.analysis.fit, replication, self._adjustment).risk()
 
     def _adjustment(self, fit: Fit) -> Array:
         """How far benchmarking moves the fitted rows, on the scale that was fitted."""
         posteriors = [fit.at(part.rows) for part in self.parts]
         both = np.stack([self.report(posteriors), Estimates.report(self, posteriors)])
-        both = both[..., self.layout.blocks[0].positions]
+        both = both[..., self.layout.subsets[0].positions]
         if (transform := self.layout.observations.transform) is not None:
             both = transform.forward(np.clip(both, *transform.bounds))
         return both[0] - both[1]

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from ebformula.inference.analysis import Part
+from ebformula.inference.analysis import SubsetAnalysis
 from ebformula.inference.precision import ChiSquareTest
 from ebformula.numerics.arrays import Array
-from ebformula.numerics.laws import Mixture
-from ebformula.posterior import MixturePosterior, Posterior
+from ebformula.numerics.mixtures import Mixture
+from ebformula.posteriors.base import Posterior
 
 _SHAPIRO_LIMIT = 5_000  # the largest sample for which its p-value is accurate
 
 
-def standardised_residuals(part: Part) -> Array:
+def standardised_residuals(part: SubsetAnalysis) -> Array:
     """(z − m)/√(A + σ² − Var m) under the normal model: standard normal if that model holds."""
-    normal = part.normal
-    total = normal.spread + normal.sample.variance
+    normal = part.normal_posterior
+    total = normal.A + normal.sample.variance
     fitted = part.analysis.normal.prior_mean_variance(None)
     variance = total if fitted is None else np.maximum(total - fitted, 1e-9 * total)
     return ((normal.sample.z - normal.prior_mean) / np.sqrt(variance))[0]
@@ -31,7 +31,7 @@ def normality(residuals: Array) -> tuple[float, float, float]:
     return float(stats.skew(residuals)), float(kurtosis), float(test(residuals).pvalue)
 
 
-def brown_test(part: Part) -> ChiSquareTest:
+def brown_test(part: SubsetAnalysis) -> ChiSquareTest:
     """Σ (z − θ̂)²/(σ² + MSE) against χ²_n (Brown, Chambers, Heady and Heasman 2001)."""
     posterior, sample = part.posterior, part.posterior.sample
     statistic = np.sum((sample.z - posterior.mean) ** 2 / (sample.variance + part.mse))
@@ -44,12 +44,12 @@ def sure_curve(posterior: Posterior) -> tuple[Array, Array]:
     units = sample.units.without_covariates().compression
     squares = units.total((sample.z - posterior.prior_mean) ** 2)[0]
     typical, total = np.median(sample.variance), squares.sum() / sample.n
-    spread = np.geomspace(typical / 300, 30 * max(total, typical), 300)
-    b = units.nodes / (spread[:, None] + units.nodes)
-    return spread, (b**2 @ squares + (1 - 2 * b) @ (units.nodes * units.count)) / sample.n
+    A = np.geomspace(typical / 300, 30 * max(total, typical), 300)
+    b = units.nodes / (A[:, None] + units.nodes)
+    return A, (b**2 @ squares + (1 - 2 * b) @ (units.nodes * units.count)) / sample.n
 
 
-def prior_histogram(part: Part, offset: Array, direct: Array) -> tuple[Array, Array]:
+def prior_histogram(part: SubsetAnalysis, offset: Array, direct: Array) -> tuple[Array, Array]:
     """Bins that suit the direct estimates, and the share of the fitted prior in each."""
     low, high = np.quantile(direct, [0.001, 0.999] if len(direct) > 1000 else [0, 1])
     margin = 0.05 * (high - low) or np.sqrt(part.posterior.sample.variance.mean())
@@ -59,7 +59,5 @@ def prior_histogram(part: Part, offset: Array, direct: Array) -> tuple[Array, Ar
         tails = [(prior.weights * prior.above(edge - offset[rows])).sum() for edge in edges]
         return np.array(tails)[:, None]
 
-    law = (
-        part.posterior if isinstance(part.posterior, MixturePosterior) else part.reference
-    ).prior_law()
-    return edges, -np.diff(law.map(above).sum(axis=1)) / len(direct)
+    priors = part.posterior.priors() or part.true_posterior.priors()
+    return edges, -np.diff(priors.map(above).sum(axis=1)) / len(direct)

@@ -12,7 +12,7 @@ from ebformula.protocol import Coefficients
 
 
 @dataclass(frozen=True, eq=False)
-class Estimated:
+class CoefficientEstimates:
     """Coefficients, mapped back from the coordinates in which they were computed."""
 
     source: Coefficients

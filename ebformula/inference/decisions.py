@@ -5,12 +5,11 @@ from functools import partial
 import numpy as np
 
 from ebformula.errors import InputError, check_count, check_probability
-from ebformula.inference.analysis import Part
+from ebformula.inference.analysis import SubsetAnalysis
 from ebformula.inference.estimates import Estimates
-from ebformula.layout import Block
+from ebformula.layout import Subset
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces
-from ebformula.numerics.laws import Law, Mixture
-from ebformula.posterior import MixturePosterior
+from ebformula.numerics.mixtures import Distributions, Mixture
 
 # The χ² distance below which moving a component onto the threshold would go unnoticed. For a
 # normal prior it is reached when A + (m − threshold)² is 2.8 standard errors of A.
@@ -68,15 +67,15 @@ def ranks(estimates: Estimates, alpha: float, seed: int) -> Array:
     return table
 
 
-def _laws(estimates: Estimates) -> list[tuple[Indices, Law, Array]]:
-    """The positions, law and offset of each block, and of the rows that keep their own z."""
+def _laws(estimates: Estimates) -> list[tuple[Indices, Distributions, Array]]:
+    """The positions, law and offset of each subset, and of the rows that keep their own z."""
     observed, everything = estimates.layout.observations, np.arange(len(estimates.estimate))
     laws = [
-        (everything[block.positions], part.law(), block.offset)
-        for block, part in zip(estimates.layout.blocks, estimates.parts, strict=True)
+        (everything[subset.positions], part.distributions(), subset.offset)
+        for subset, part in zip(estimates.layout.subsets, estimates.parts, strict=True)
     ]
     rest = estimates.layout.unshrunk_rows()
-    direct = Law.normal(observed.z[None, rest], observed.variance[None, rest])
+    direct = Distributions.normal(observed.z[None, rest], observed.variance[None, rest])
     return [*laws, (rest, direct, np.zeros(len(rest)))]
 
 
@@ -87,11 +86,11 @@ def _tails(estimates: Estimates, threshold: float, cautious: bool) -> Array:
     default, rest = np.full((2, len(observed.z)), np.nan), estimates.layout.unshrunk_rows()
     direct = Mixture(np.ones(1), observed.z[rest], observed.variance[rest])
     default[:, rest] = direct.above(cut), direct.reflect().above(-cut)
-    blocks = map(partial(_block_tails, cut, cautious), estimates.layout.blocks, estimates.parts)
-    return np.clip(estimates.layout.fill(default, list(blocks)), 0, 1)
+    subsets = map(partial(_subset_tails, cut, cautious), estimates.layout.subsets, estimates.parts)
+    return np.clip(estimates.layout.fill(default, list(subsets)), 0, 1)
 
 
-def _block_tails(cut: Array, cautious: bool, block: Block, part: Part) -> Array:
+def _subset_tails(cut: Array, cautious: bool, subset: Subset, part: SubsetAnalysis) -> Array:
     """The two tails, without the prior mass that counts as equal to the threshold.
 
     If `cautious`, that is any component that the data cannot tell from the threshold. Otherwise it
@@ -100,19 +99,16 @@ def _block_tails(cut: Array, cautious: bool, block: Block, part: Part) -> Array:
     fitted = part.analysis.fit.sample
     information = np.sum(1 / fitted.variance**2)
     typical = np.sqrt(fitted.n / information)
-    if isinstance(part.posterior, MixturePosterior) and part.has_own_law:
-        priors = part.posterior.prior_law()
-    else:
-        priors = Law.normal(part.posterior.prior_mean, part.normal.spread)
+    priors = part.priors()
 
     def tails(posterior: Mixture, rows: slice) -> Array:
-        level, prior = cut - block.offset[rows], priors.at(rows)
+        level, prior = cut - subset.offset[rows], priors.at(rows)
         shift = (prior.means - level) ** 2 / typical
-        spread = shift + prior.variances / typical
+        moment = shift + prior.variances / typical
         if cautious:
-            distance = prior.weights**2 * (np.expm1(np.minimum(spread, 50)) - spread)
+            distance = prior.weights**2 * (np.expm1(np.minimum(moment, 50)) - moment)
             # Exact for an atom; for a normal component, only its leading term is.
-            distance = np.where(prior.variances > 0, (prior.weights * spread) ** 2 / 2, distance)
+            distance = np.where(prior.variances > 0, (prior.weights * moment) ** 2 / 2, distance)
             counted = fitted.n * distance > _UNNOTICED
         else:
             spike = (prior.variances == 0) & (prior.weights > 0.5) & (prior.weights < 1)
@@ -120,7 +116,7 @@ def _block_tails(cut: Array, cautious: bool, block: Block, part: Part) -> Array:
         sides = posterior.above(level), posterior.reflect().above(-level)
         return np.vstack([(posterior.weights * counted * side).sum(axis=1) for side in sides])
 
-    return part.law().map(tails, cost=4)
+    return part.distributions().map(tails, cost=4)
 
 
 def _on_fitted_scale(estimates: Estimates, threshold: float) -> Array:

@@ -7,14 +7,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from ebformula.errors import check_choice, check_probability
-from ebformula.inference.analysis import Analysis, Part
-from ebformula.inference.intervals import KINDS, normal_quantile
-from ebformula.inference.replicates import Noise, Plan
-from ebformula.inference.risk import Risk, Trial
-from ebformula.layout import Block, Layout
+from ebformula.inference.analysis import Analysis, SubsetAnalysis
+from ebformula.inference.intervals import KINDS
+from ebformula.inference.replicates import Noise, Replication
+from ebformula.inference.risk import Risk, RiskProbe
+from ebformula.layout import Layout, Subset
 from ebformula.numerics.arrays import Array, Indices
-from ebformula.numerics.laws import Law
-from ebformula.posterior import MixturePosterior, Posterior, PriorPosterior
+from ebformula.posteriors.base import BayesPosterior, Posterior
+from ebformula.transforms import Transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +41,9 @@ class Estimates:
     layout: Layout
 
     @cached_property
-    def parts(self) -> list[Part]:
-        """The estimates of each block of the layout."""
-        return [self.analysis.part(block.sample) for block in self.layout.blocks]
+    def parts(self) -> list[SubsetAnalysis]:
+        """The estimates of each subset of the layout."""
+        return [self.analysis.of(subset.sample) for subset in self.layout.subsets]
 
     @cached_property
     def unshrunk(self) -> tuple[Array, Array]:
@@ -52,9 +52,16 @@ class Estimates:
         known = np.where(np.isnan(observed.z), np.nan, 1)
         return observed.direct * known, observed.se**2 * known
 
-    def gather(self, default: Array | float, value: Callable[[Block, Part], Array]) -> Array:
-        """One value for each row, from each block's."""
-        values = [value(*pair) for pair in zip(self.layout.blocks, self.parts, strict=True)]
+    @property
+    def adjustment(self) -> str | None:
+        """How the model's estimates were adjusted to meet targets, if they were."""
+        return None
+
+    def gather(
+        self, default: Array | float, value: Callable[[Subset, SubsetAnalysis], Array]
+    ) -> Array:
+        """One value for each row, from each subset's."""
+        values = [value(*pair) for pair in zip(self.layout.subsets, self.parts, strict=True)]
         return self.layout.fill(default, values)[0]
 
     @cached_property
@@ -67,11 +74,11 @@ class Estimates:
         """Their estimated mean squared errors."""
         transform = self.layout.observations.transform
 
-        def reported(block: Block, part: Part) -> Array:
+        def reported(subset: Subset, part: SubsetAnalysis) -> Array:
             if transform is None:
                 return part.mse
-            fitted = part.posterior.mean + block.offset
-            return transform.mse(fitted, part.mse, self.estimate[block.positions])
+            fitted = part.posterior.mean + subset.offset
+            return transform.mse(fitted, part.mse, self.estimate[subset.positions])
 
         return self.gather(self.unshrunk[1], reported)
 
@@ -91,9 +98,9 @@ class Estimates:
     def prior_variance(self) -> Array:
         """Each row's A, where it has one."""
 
-        def own(_: Block, part: Part) -> Array:
-            spread = part.posterior.prior_variance
-            return np.full((1, 1), np.nan) if spread is None else spread
+        def own(_: Subset, part: SubsetAnalysis) -> Array:
+            A = part.posterior.prior_variance
+            return np.full((1, 1), np.nan) if A is None else A
 
         return self.gather(np.nan, own)
 
@@ -104,7 +111,7 @@ class Estimates:
 
     def _fitted_prior_mean(self) -> Array:
         return self.gather(
-            np.nan, lambda block, part: _plus(part.posterior.prior_mean, block.offset)
+            np.nan, lambda subset, part: _plus(part.posterior.prior_mean, subset.offset)
         )
 
     def interval(self, alpha: float, kind: str) -> Array:
@@ -113,10 +120,10 @@ class Estimates:
         check_choice("interval", kind, KINDS)
         observed = self.layout.observations
         ends, rest = np.full((2, len(observed.z)), np.nan), self.layout.unshrunk_rows()
-        half = normal_quantile(alpha) * np.sqrt(observed.variance[rest])
-        ends[:, rest] = observed.z[rest] - half, observed.z[rest] + half
-        for block, part in zip(self.layout.blocks, self.parts, strict=True):
-            ends[:, block.positions] = _plus(part.interval(alpha, kind), block.offset)
+        own = observed.errors.take(rest)
+        ends[:, rest] = own.direct_interval(observed.z[rest], observed.variance[rest], alpha)
+        for subset, part in zip(self.layout.subsets, self.parts, strict=True):
+            ends[:, subset.positions] = _plus(part.interval(alpha, kind), subset.offset)
         ends = self._inverse(ends)
         # A rule that is not linear, or a bias correction, can put an estimate outside its interval.
         np.minimum(ends[0], self.estimate, out=ends[0])
@@ -124,15 +131,15 @@ class Estimates:
         return ends
 
     def report(self, posteriors: list[Posterior]) -> Array:
-        """The (B, N) estimates that these posteriors, one for each block, lead to."""
-        blocks = zip(self.layout.blocks, self.parts, posteriors, strict=True)
-        return self.layout.fill(self.unshrunk[0], [self._corrected(*each) for each in blocks])
+        """The (B, N) estimates that these posteriors, one for each subset, lead to."""
+        subsets = zip(self.layout.subsets, self.parts, posteriors, strict=True)
+        return self.layout.fill(self.unshrunk[0], [self._corrected(*each) for each in subsets])
 
     def replicate(self, noise: Noise) -> Replicates:
-        """Draw from the reference, refit, and repeat every later step."""
+        """Draw from the generator, refit, and repeat every later step."""
         refits, truths = zip(*self.analysis.replicate(self.parts, noise), strict=True)
         means, variances = zip(
-            *map(self._truth, self.layout.blocks, self.parts, truths), strict=True
+            *map(self._truth, self.layout.subsets, self.parts, truths), strict=True
         )
         direct, noise_variance = self.unshrunk
         return Replicates(
@@ -141,40 +148,47 @@ class Estimates:
             self.layout.fill(noise_variance, list(variances)),
         )
 
-    def bootstrap_mse(self, plan: Plan) -> tuple[Array, int]:
+    def bootstrap_mse(self, replication: Replication) -> tuple[Array, int]:
         """Each row's MSE by parametric bootstrap, and the count of failed refits."""
         known = ~np.isnan(self.estimate)
         task = partial(self._squared_error, slice(None) if known.all() else np.flatnonzero(known))
         mse = np.full(len(known), np.nan)
-        mse[known], failed = plan.average(task, self.analysis.fit.sample, len(known), "bootstrap")
+        mse[known], failed = replication.average(
+            task, self.analysis.fit.sample, len(known), "bootstrap"
+        )
         return mse, failed
 
-    def risk(self, plan: Plan) -> Risk:
+    def risk(self, replication: Replication) -> Risk:
         """The average squared error of the shrunk rows."""
-        return Trial.of(self.analysis.fit, plan).risk()
+        return RiskProbe.of(self.analysis.fit, replication).risk()
 
     def _squared_error(self, rows: slice | Indices, noise: Noise) -> Array:
         return self.replicate(noise).squared_error()[:, rows]
 
-    def _corrected(self, block: Block, part: Part, posterior: Posterior) -> Array:
+    def _corrected(self, subset: Subset, part: SubsetAnalysis, posterior: Posterior) -> Array:
         transform = self.layout.observations.transform
         if transform is None:
-            return _plus(posterior.mean, block.offset)
-        if isinstance(posterior, MixturePosterior):
-            return transform.moments(posterior.law(), block.offset)[0]
+            return _plus(posterior.mean, subset.offset)
         finite_mse = transform.corrects_with_mse and np.isfinite(part.mse).all()
-        variance = part.mse if finite_mse else part.reference.variance
-        return transform.moments(Law.normal(posterior.mean, variance), block.offset)[0]
+        variance = part.mse if finite_mse else part.true_posterior.variance
+        return self._moments(transform, subset, posterior, variance)[0]
 
-    def _truth(self, block: Block, part: Part, truth: PriorPosterior) -> tuple[Array, Array]:
+    def _truth(
+        self, subset: Subset, part: SubsetAnalysis, truth: BayesPosterior
+    ) -> tuple[Array, Array]:
         transform = self.layout.observations.transform
         variance = np.maximum(truth.variance + part.correction, 0)
         if transform is None:
-            return _plus(truth.mean, block.offset), variance
-        law = (
-            truth.law() if isinstance(truth, MixturePosterior) else Law.normal(truth.mean, variance)
-        )
-        return transform.moments(law, block.offset)
+            return _plus(truth.mean, subset.offset), variance
+        return self._moments(transform, subset, truth, variance)
+
+    def _moments(
+        self, transform: Transform, subset: Subset, posterior: Posterior, variance: Array
+    ) -> tuple[Array, Array]:
+        """The posterior's mean and variance on the scale that is reported."""
+        distributions = posterior.distributions(variance)
+        largest = float(self.analysis.fit.sample.z.max())
+        return transform.moments(transform.tame(distributions, variance, largest), subset.offset)
 
     def _inverse(self, values: Array) -> Array:
         transform = self.layout.observations.transform

@@ -6,21 +6,14 @@ import numpy as np
 
 from ebformula.inference.critical import inflation
 from ebformula.numerics.arrays import Array, in_pieces
-from ebformula.numerics.laws import Law, Mixture
-from ebformula.posterior import LinearPosterior
+from ebformula.numerics.mixtures import Distributions, Mixture, normal_quantile
+from ebformula.posteriors.base import LinearPosterior
 
 KINDS = ("robust", "normal", "credible")
 
 # Σγ² at which the second moment is known to 20%. Until then, intervals need the slack of having
 # no bound on the kurtosis.
 _KURTOSIS_FROM = 50
-
-
-def normal_quantile(alpha: float) -> float:
-    """The 1 − α/2 quantile of the standard normal."""
-    from scipy.special import ndtri
-
-    return float(-ndtri(alpha / 2))
 
 
 @dataclass(frozen=True)
@@ -33,18 +26,18 @@ class EffectMoments:
 
     @classmethod
     def estimate(
-        cls, rule: LinearPosterior, spread: Array, mean_variance: Array, exchangeable: bool
+        cls, rule: LinearPosterior, A: Array, mean_variance: Array, exchangeable: bool
     ) -> "EffectMoments":
-        """Estimate them from the rule's residuals, weighted as the normal model's `spread` says.
+        """Estimate them from the rule's residuals, weighted as the normal model's A says.
 
         The kurtosis is bounded only if the effects look `exchangeable`: otherwise the units that
         are shrunk most may not share the moments of the rest.
         """
         variance, squares = rule.sample.variance, (rule.sample.z - rule.prior_mean) ** 2
-        weights = 1 / (spread + variance)
+        weights = 1 / (A + variance)
         total = weights.sum()
         # Fitting m has taken about its own variance out of the residuals.
-        fitted = np.minimum(mean_variance, spread + variance)
+        fitted = np.minimum(mean_variance, A + variance)
         shift = float(np.sum(weights * (squares + fitted) - 1) / total)
         # The first floor is the paper's. It falls like 1/n, so at large n a quarter of the
         # estimate's standard error takes over.
@@ -52,26 +45,26 @@ class EffectMoments:
         floor = float(
             max(2 * np.sum(noise**2) / noise.sum(), np.sqrt(2 * len(variance)) / 4) / total
         )
-        second = max(float(spread.mean()) + shift, floor)
+        second = max(float(A.mean()) + shift, floor)
         kurtosis = _kurtosis_bound(squares, variance, second) if exchangeable else np.inf
         return cls(shift, floor, kurtosis)
 
     def half_length(
-        self, rule: LinearPosterior, spread: Array, mean_variance: Array, alpha: float
+        self, rule: LinearPosterior, A: Array, mean_variance: Array, alpha: float
     ) -> Array:
         """γσ·cva(b²μ₂/γ²σ²), in a form that holds at γ = 0 too."""
         # A prior mean may fit the sampled units well through their σ, which the others lack.
         shift = self.shift if rule.sample.observed else max(self.shift, 0)
         ratio = inflation(self.kurtosis, alpha)
 
-        def half(gamma: Array, variance: Array, spread: Array, mean_variance: Array) -> Array:
-            bias = (1 - gamma) ** 2 * (np.maximum(spread + shift, self.floor) + mean_variance)
+        def half(gamma: Array, variance: Array, A: Array, mean_variance: Array) -> Array:
+            bias = (1 - gamma) ** 2 * (np.maximum(A + shift, self.floor) + mean_variance)
             noise = gamma**2 * variance
             with np.errstate(divide="ignore"):
                 return np.sqrt(bias + noise) * ratio(bias / noise)
 
         variance = rule.sample.variance if rule.sample.observed else np.zeros(1)
-        return in_pieces(half, rule.gamma, variance, spread, mean_variance)
+        return in_pieces(half, rule.gamma, variance, A, mean_variance)
 
 
 def _kurtosis_bound(squares: Array, variance: Array, second: float) -> float:
@@ -87,7 +80,7 @@ def _kurtosis_bound(squares: Array, variance: Array, second: float) -> float:
     return float(2 ** (np.ceil(8 * np.log2(bound)) / 8)) if bound < 200 else np.inf
 
 
-def credible_interval(law: Law, alpha: float) -> Array:
+def credible_interval(law: Distributions, alpha: float) -> Array:
     """The equal-tailed interval of each unit's law, as (2, n)."""
 
     def ends(mixture: Mixture, _: slice) -> Array:

@@ -36,7 +36,7 @@ Task = Callable[[Noise], Array]
 
 
 @dataclass(frozen=True)
-class Plan:
+class Replication:
     """How many replicates to run, and how."""
 
     reps: int

@@ -11,9 +11,9 @@ from functools import partial
 
 import numpy as np
 
-from ebformula.inference.replicates import Noise, Plan
+from ebformula.inference.replicates import Noise, Replication
 from ebformula.numerics.arrays import Array
-from ebformula.posterior import Posterior
+from ebformula.posteriors.base import Posterior
 from ebformula.protocol import Fit
 
 # The bias is of order δ², but a jump is crossed only with probability of order δ.
@@ -74,53 +74,55 @@ class Risk:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class RiskProbe:
     """A rule's estimates, and what each replicate says that its tuning costs."""
 
     posterior: Posterior
     costs: Array  # (reps,) NaN where the refit failed
 
     @classmethod
-    def of(cls, fit: Fit, plan: Plan, adjust: Adjustment | None = None) -> "Trial":
-        """Probe the fit. The same plan gives every rule the same draws."""
+    def of(
+        cls, fit: Fit, replication: Replication, adjust: Adjustment | None = None
+    ) -> "RiskProbe":
+        """Probe the fit. The same replication gives every rule the same draws."""
         posterior = fit.posterior()
         shift = 0.0 if adjust is None else adjust(fit)
-        costs = plan.collect(partial(_cost, fit, posterior, adjust, shift), fit.sample, "risk")
+        costs = replication.collect(
+            partial(_cost, fit, posterior, adjust, shift), fit.sample, "risk"
+        )
         mean = posterior.mean + shift
         return cls(Posterior(fit.sample, mean, posterior.prior_mean, posterior.gamma), costs)
 
     def risk(self) -> Risk:
         """The estimate and its standard error."""
-        sample, gamma = self.posterior.sample, self.posterior.gamma
-        # The estimate less the true error has variance Σ 2σ⁴(1 − 2b)² + 4σ²b²(θ − m)²
-        # (Bellec and Zhang 2021), and (θ̂ − z)² − b²σ² estimates b²(θ − m)².
-        noise = 2 * np.sum((sample.variance * (2 * gamma - 1)) ** 2)
-        bias = (self.posterior.mean - sample.z) ** 2 - (1 - gamma) ** 2 * sample.variance
-        sampling = (noise + 4 * max(np.sum(sample.variance * bias), 0)) / sample.n**2
+        posterior, sample = self.posterior, self.posterior.sample
+        terms = sample.errors.loss_noise(sample.z, sample.variance, posterior.mean, posterior.gamma)
+        sampling = np.maximum(terms.sum(axis=1), 0).sum() / sample.n**2
         monte_carlo = _variance_of_mean(self.costs)
         return Risk(
             estimate=float(self.posterior.sure()[0] + np.nanmean(self.costs)),
             se=float(np.sqrt(sampling + monte_carlo)),
-            direct=float(sample.variance.mean()),
+            direct=float(sample.direct_variance().mean()),
             monte_carlo_se=monte_carlo**0.5,
             reps=len(self.costs),
             failed=int(np.isnan(self.costs).sum()),
         )
 
-    def difference_se(self, other: "Trial") -> float:
+    def difference_se(self, other: "RiskProbe") -> float:
         """The standard error of the difference in risk, from which the shared noise cancels."""
         ours, theirs, sample = self.posterior, other.posterior, self.posterior.sample
-        gaps = (ours.mean - theirs.mean) ** 2 + sample.variance * (ours.gamma - theirs.gamma) ** 2
-        sampling = 4 * np.sum(sample.variance * gaps) / sample.n**2
+        variance = sample.direct_variance()
+        gaps = (ours.mean - theirs.mean) ** 2 + variance * (ours.gamma - theirs.gamma) ** 2
+        sampling = 4 * np.sum(variance * gaps) / sample.n**2
         return float(np.sqrt(sampling + _variance_of_mean(self.costs - other.costs)))
 
 
-def compare(fits: Mapping[str, Fit], plan: Plan) -> dict[str, dict[str, float]]:
+def compare(fits: Mapping[str, Fit], replication: Replication) -> dict[str, dict[str, float]]:
     """A row of figures for each fit and for the direct estimates, best first."""
     sample = next(iter(fits.values())).sample
-    trials = {name: Trial.of(fit, plan) for name, fit in fits.items()}
+    trials = {name: RiskProbe.of(fit, replication) for name, fit in fits.items()}
     unshrunk = Posterior(sample, sample.z, sample.z, np.ones((1, 1)))
-    trials["direct"] = Trial(unshrunk, np.zeros(plan.reps))
+    trials["direct"] = RiskProbe(unshrunk, np.zeros(replication.reps))
     risks = {name: trial.risk() for name, trial in trials.items()}
     ranking = sorted(risks, key=lambda name: risks[name].estimate)
     spreads = {name: fit.posterior().prior_variance for name, fit in fits.items()}
@@ -144,8 +146,9 @@ def _cost(
 ) -> Array:
     """2·mean[σε·(the change in the estimates, beyond γδσε)]/δ for each replicate: (R, 1)."""
     delta = _JUMP_DELTA if fit.jumps else _SMOOTH_DELTA
-    errors = np.sqrt(fit.sample.variance) * noise.draw(fit.sample)
-    refit = fit.refit(fit.sample.z + delta * errors)
+    sample = fit.sample
+    errors = sample.errors.perturbation(sample.z, sample.variance, partial(noise.draw, sample))
+    refit = fit.refit(sample.z + delta * errors)
     response = refit.posterior().mean - posterior.mean - delta * posterior.gamma * errors
     if adjust is not None:
         response += adjust(refit) - shift

@@ -12,7 +12,7 @@ _TIE = 1e-12  # variances that differ by rounding alone are one variance
 
 
 @dataclass(frozen=True, eq=False)
-class Ladder:
+class VarianceOrder:
     """The units in order of variance, on one rung for each distinct value."""
 
     order: Indices  # (n,)
@@ -20,7 +20,7 @@ class Ladder:
     rungs: Array  # (K,) its variance
 
     @classmethod
-    def of(cls, variance: Array) -> "Ladder":
+    def of(cls, variance: Array) -> "VarianceOrder":
         """Sort the units and find the ties."""
         order = np.argsort(variance)
         ordered = variance[order]
@@ -32,7 +32,7 @@ class Ladder:
         tied = len(self.starts) < len(self.order)
         return np.add.reduceat(ordered, self.starts, axis=-1) if tied else ordered
 
-    def spread(self, values: Array) -> Array:
+    def repeat(self, values: Array) -> Array:
         """Give each unit, in order of variance, the value of its rung."""
         if len(self.starts) == len(self.order):
             return values

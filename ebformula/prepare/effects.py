@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError
-from ebformula.formula.messages import listing
+from ebformula.inputs.messages import listing
 from ebformula.numerics.arrays import Array
 
 

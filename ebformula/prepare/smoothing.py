@@ -8,11 +8,11 @@ import pandas as pd
 from ebformula.errors import InputError
 from ebformula.formula.design import Design
 from ebformula.formula.expression import Expression
-from ebformula.formula.frame import Frame
-from ebformula.formula.messages import refuse
 from ebformula.formula.names import caller_names
-from ebformula.formula.response import read_numbers
+from ebformula.formula.operands import read_numbers
 from ebformula.formula.syntax import Outline
+from ebformula.inputs.frame import Frame
+from ebformula.inputs.messages import refuse
 from ebformula.sample import Units
 
 _FORM = 'Write standard error ~ covariates, as in "se ~ log(n)" or "sqrt(v) ~ log(n)".'

@@ -94,14 +94,14 @@ def caterpillar(frame: pd.DataFrame, name: str, level: float, ax: "Axes | None")
 
 
 def risk_curve(
-    spread: Array, sure: Array, direct: float, fitted: float | None, ax: "Axes | None"
+    A: Array, sure: Array, direct: float, fitted: float | None, ax: "Axes | None"
 ) -> "Figure":
     """SURE against A, with the fitted A and the direct estimates' risk."""
     ax = _axes(ax)
-    ax.plot(spread, sure, color=_BLUE, label="SURE, without the cost of tuning")
+    ax.plot(A, sure, color=_BLUE, label="SURE, without the cost of tuning")
     ax.axhline(direct, color=_GREY, linestyle="--", label="direct estimates")
     if fitted is not None:
-        ax.axvline(max(fitted, spread[0]), color=_ORANGE, label=f"fitted A = {fitted:.3g}")
+        ax.axvline(max(fitted, A[0]), color=_ORANGE, label=f"fitted A = {fitted:.3g}")
     low = min(sure.min(), direct)
     span = direct - low or direct
     ax.set(xscale="log", xlabel="prior variance A", ylabel="estimated risk")

@@ -8,9 +8,9 @@ import pandas as pd
 
 from ebformula.errors import NotAvailableError, check_probability
 from ebformula.formula.constraints import read_constraints
-from ebformula.formula.reader import Reader
-from ebformula.inference.coefficients import Estimated, two_sided
-from ebformula.inference.intervals import normal_quantile
+from ebformula.inference.coefficients import CoefficientEstimates, two_sided
+from ebformula.inputs.reader import Reader
+from ebformula.numerics.mixtures import normal_quantile
 from ebformula.protocol import Coefficients, Fit, Likelihood
 
 
@@ -25,19 +25,19 @@ class RegressionMembers:
 
     def _labelled(
         self, found: Coefficients | None, names: list[str], what: str
-    ) -> tuple[Estimated, pd.Index]:
+    ) -> tuple[CoefficientEstimates, pd.Index]:
         if found is None:
             raise self._lacks(what)
-        return Estimated(found), pd.Index([names[k] for k in found.coordinates.kept])
+        return label_coefficients(found, names)
 
     @cached_property
-    def _mean(self) -> tuple[Estimated, pd.Index]:
+    def _mean(self) -> tuple[CoefficientEstimates, pd.Index]:
         what = "coefficients: its prior mean is not one linear function of the covariates"
         return self._labelled(self._fit.coefficients(), self._reader.names, what)
 
     @cached_property
-    def _scale(self) -> tuple[Estimated, pd.Index]:
-        names = self._reader.scale_names or ["Intercept"]
+    def _scale(self) -> tuple[CoefficientEstimates, pd.Index]:
+        names = self._reader.scale_names
         what = "scale coefficients: pass scale= to the model"
         return self._labelled(self._fit.scale_coefficients(), names, what)
 
@@ -110,9 +110,9 @@ class RegressionMembers:
         return likelihood
 
     def _penalised(self, penalty: float) -> float:
-        if self._likelihood.parameters is None:
+        if (criterion := self._likelihood.penalised(penalty)) is None:
             raise self._lacks("fixed number of parameters, so it has no AIC or BIC")
-        return -2 * self.llf + penalty * self._likelihood.parameters
+        return criterion
 
     @property
     def llf(self) -> float:
@@ -139,7 +139,18 @@ class RegressionMembers:
         return self._fit.sample.n
 
 
-def coefficient_table(estimated: Estimated, names: pd.Index, alpha: float) -> pd.DataFrame:
+def label_coefficients(
+    found: Coefficients, names: list[str]
+) -> tuple[CoefficientEstimates, pd.Index]:
+    """The estimates and their columns' names. With no columns named, there is one constant."""
+    return CoefficientEstimates(found), pd.Index(
+        [(names or ["Intercept"])[k] for k in found.coordinates.kept]
+    )
+
+
+def coefficient_table(
+    estimated: CoefficientEstimates, names: pd.Index, alpha: float
+) -> pd.DataFrame:
     """The usual six columns."""
     check_probability("alpha", alpha)
     values, se = estimated.values, estimated.se

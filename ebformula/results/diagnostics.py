@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ebformula.formula.messages import listing
 from ebformula.inference import checks
 from ebformula.inference.estimates import Estimates
-from ebformula.inference.intervals import normal_quantile
 from ebformula.inference.precision import ChiSquareTest
+from ebformula.inputs.messages import listing
+from ebformula.numerics.mixtures import normal_quantile
 from ebformula.report.tables import Table, number, p_value
 
 
@@ -52,7 +52,7 @@ class Diagnostics:
         part, observed = estimates.analysis.fitted, estimates.layout.observations
         fitted = checks.standardised_residuals(part)
         residuals = pd.Series(np.nan, index=index, name="residual")
-        residuals.iloc[estimates.layout.blocks[0].positions] = fitted
+        residuals.iloc[estimates.layout.subsets[0].positions] = fitted
         outlying = np.abs(residuals.to_numpy()) > normal_quantile(0.05 / len(fitted))
         with np.errstate(divide="ignore", invalid="ignore"):
             cv = {

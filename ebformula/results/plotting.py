@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ebformula.formula.reader import Reader
 from ebformula.inference import checks
+from ebformula.inputs.reader import Reader
 from ebformula.protocol import Fit
 from ebformula.report import plots
 from ebformula.report.tables import distinct_names
@@ -68,9 +68,9 @@ class PlotMembers(Prediction):
         For a method that fits no prior, the law is the one that its MSE is bootstrapped from.
         """
         layout, analysis = self._estimates.layout, self._estimates.analysis
-        transform, block = layout.observations.transform, layout.blocks[0]
-        direct = layout.observations.z[block.positions]
-        edges, mass = checks.prior_histogram(analysis.fitted, block.offset, direct)
+        transform, subset = layout.observations.transform, layout.subsets[0]
+        direct = layout.observations.z[subset.positions]
+        edges, mass = checks.prior_histogram(analysis.fitted, subset.offset, direct)
         label = self._reader.response.z_name + (f" ({transform.name} scale)" if transform else "")
-        source = "" if analysis.has_prior else f" (from {analysis.reference.estimator.name})"
+        source = "" if analysis.has_prior else f" (from {analysis.generator.estimator.name})"
         return plots.prior(edges, mass, direct, label, source, ax)

@@ -7,7 +7,6 @@ import pandas as pd
 
 from ebformula.errors import warn
 from ebformula.inference import decisions
-from ebformula.inference.benchmark import Benchmarked
 from ebformula.inference.estimates import Estimates
 from ebformula.layout import Status
 from ebformula.numerics.arrays import Array
@@ -127,13 +126,10 @@ class Prediction:
     def _qualify(self) -> None:
         """Say what a decision rests on, where that is not what the user may think."""
         analysis = self._estimates.analysis
-        if analysis.is_working:
-            reason = "fits no prior"
-            if analysis.has_prior:
-                reason = "found too little evidence against a normal prior to trust its own"
+        if reason := analysis.lacks_posterior:
             warn(
                 f"{analysis.fit.estimator.name} {reason}, so this rests on a working posterior: "
                 "normal, about its estimate, with its MSE."
             )
-        if isinstance(self._estimates, Benchmarked):
+        if self._estimates.adjustment:
             warn("Decisions come from the model's posterior, which benchmarking does not adjust.")

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError
-from ebformula.formula.frame import Frame
-from ebformula.formula.messages import listing, refuse
 from ebformula.inference.benchmark import Regions
+from ebformula.inputs.frame import Frame
+from ebformula.inputs.messages import listing, refuse
 from ebformula.numerics.arrays import Array
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError, check_choice, check_probability, warn
-from ebformula.formula.messages import refuse
-from ebformula.formula.reader import Reader
 from ebformula.inference.benchmark import METHODS, Benchmarked
 from ebformula.inference.estimates import Estimates
 from ebformula.inference.precision import ChiSquareTest
-from ebformula.inference.replicates import FULL_REPS, Plan, default_reps
+from ebformula.inference.replicates import FULL_REPS, Replication, default_reps
 from ebformula.inference.risk import Risk
+from ebformula.inputs.messages import refuse
+from ebformula.inputs.reader import Reader
 from ebformula.numerics.arrays import Array
 from ebformula.results.coefficients import RegressionMembers
 from ebformula.results.diagnostics import Diagnostics
@@ -111,7 +111,7 @@ class Results(RegressionMembers, PlotMembers):
     def summary(self, alpha: float = 0.05) -> Any:
         """A statsmodels ``Summary``: print it, or use ``as_html``, ``as_latex`` or ``as_csv``."""
         check_probability("alpha", alpha)
-        return summarise(self, alpha)
+        return summarise(self._estimates, self._reader, alpha)
 
     def risk(
         self,
@@ -133,8 +133,10 @@ class Results(RegressionMembers, PlotMembers):
         progress : bool, optional
             By default, long jobs show a bar in a terminal or a notebook.
         """
-        plan = Plan(default_reps(self.nobs) if reps is None else reps, seed, n_jobs, progress)
-        risk = self._estimates.risk(plan)
+        replication = Replication(
+            default_reps(self.nobs) if reps is None else reps, seed, n_jobs, progress
+        )
+        risk = self._estimates.risk(replication)
         if risk.note:
             warn(risk.note)
         return risk
@@ -150,7 +152,7 @@ class Results(RegressionMembers, PlotMembers):
 
         The arguments are those of `risk`. ``attrs["failed"]`` counts the refits that failed.
         """
-        mse, failed = self._estimates.bootstrap_mse(Plan(reps, seed, n_jobs, progress))
+        mse, failed = self._estimates.bootstrap_mse(Replication(reps, seed, n_jobs, progress))
         series = self._series(mse, "mse")
         series.attrs["failed"] = failed
         return series
@@ -164,7 +166,7 @@ class Results(RegressionMembers, PlotMembers):
         if data is None and not arrays:
             return self
         frame, layout = self._reader.read(data, **arrays)
-        if isinstance(self._estimates, Benchmarked):
+        if self._estimates.adjustment:
             warn("New units are not part of the benchmark, so their estimates are not adjusted.")
         return Prediction(Estimates(self._estimates.analysis, layout), frame.index)
 
@@ -232,7 +234,7 @@ class Results(RegressionMembers, PlotMembers):
         regions, labels = read_regions(self._reader.frame, estimates.estimate, weights, by, total)
         columns = {
             "estimate": regions.add(estimates.estimate),
-            "mse": regions.mse(estimates, Plan(reps, seed, n_jobs, progress)),
+            "mse": regions.mse(estimates, Replication(reps, seed, n_jobs, progress)),
             "units": np.bincount(regions.codes),
         }
         return pd.DataFrame(columns, index=labels)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import warn
-from ebformula.formula.messages import refuse
+from ebformula.inputs.messages import refuse
 from ebformula.numerics.arrays import Array
 
 _SE_RATIO = 1e12

@@ -12,7 +12,7 @@ import pandas as pd
 from pandas.api import types
 
 from ebformula.errors import InputError
-from ebformula.formula.messages import listing, rows_of
+from ebformula.inputs.messages import listing, rows_of
 from ebformula.numerics.arrays import Array, Indices, Mask
 
 # Numbers as people and spreadsheets write them: "1,5", "12%", "$1 000", "(0.3)", "−2".

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError
-from ebformula.formula.columns import Column, as_numbers, normalise
-from ebformula.formula.messages import listing, rows_of
+from ebformula.inputs.columns import Column, as_numbers, normalise
+from ebformula.inputs.messages import listing, rows_of
 from ebformula.numerics.arrays import Array, Indices
 
 

@@ -9,11 +9,11 @@ import pandas as pd
 from scipy import sparse
 
 from ebformula.errors import InputError
-from ebformula.formula.columns import HUGE, as_numbers, normalise
-from ebformula.formula.frame import Frame, as_series, shared_index
-from ebformula.formula.messages import listing, refuse
-from ebformula.formula.reader import Covariates, Reader, Source, has_response
-from ebformula.formula.response import Response
+from ebformula.inputs.columns import HUGE, as_numbers, normalise
+from ebformula.inputs.frame import Frame, as_series, shared_index
+from ebformula.inputs.messages import listing, refuse
+from ebformula.inputs.reader import Covariates, Reader, Source, has_response
+from ebformula.inputs.responses.standard_errors import StandardErrors
 from ebformula.layout import Layout
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 
@@ -31,14 +31,16 @@ class ArrayReader(Reader):
         transform: str | None,
         zero_se: str | None,
     ) -> None:
-        self.response = Response(_name(z, "z"), _name(se, "se"), "se", transform, zero_se)
+        self.response = StandardErrors(_name(z, "z"), {"se": _name(se, "se")}, transform, zero_se)
         index = _index(z=z, X=X, se=se, offset=offset, scale=scale)
         self.frame = Frame(X if isinstance(X, pd.DataFrame) else pd.DataFrame(index=index))
         self._given = {"X": X is not None, "offset": offset is not None, "scale": scale is not None}
         source, self.names, self.scale_names = _Matrices.of(X, offset, scale, index)
         tables = {"X": (X, self.names), "scale": (scale, self.scale_names)}
         self._named = {name: names for name, (given, names) in tables.items() if _is_table(given)}
-        observed = self.response.observe(_vector(z, "z", index), _vector(se, "se", index), index)
+        observed = self.response.observe(
+            _vector(z, "z", index), {"se": _vector(se, "se", index)}, index
+        )
         self.layout = self.lay_out(observed, source, index)
 
     def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
@@ -70,7 +72,7 @@ class ArrayReader(Reader):
             if len(new) != len(old):
                 raise InputError(f"{label} has {len(new)} columns, but the fit had {len(old)}.")
         z, se = (_vector(arrays.get(name, np.nan), name, index) for name in ("z", "se"))
-        layout = self.lay_out_new(self.response.observe(z, se, index), source, index)
+        layout = self.lay_out_new(self.response.observe(z, {"se": se}, index), source, index)
         return Frame(pd.DataFrame(index=index)), layout
 
     def _from_table(self, frame: Frame, arrays: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +82,7 @@ class ArrayReader(Reader):
             else pd.DataFrame({"Intercept": 1.0}, frame.index)
         )
         arrays = {"X": X} | arrays
-        z, se = self.response.z_name, self.response.se_name
+        z, se = self.response.z_name, self.response.error_name
         if "z" not in arrays and has_response(
             frame, (z,), () if "se" in arrays else (se,), set(self.names)
         ):

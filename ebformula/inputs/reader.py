@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError, warn
-from ebformula.formula.frame import Frame
-from ebformula.formula.messages import listing, rows_of
-from ebformula.formula.plausibility import check_events, check_spread
-from ebformula.formula.response import Response
-from ebformula.layout import Block, Layout, Observations, Status
+from ebformula.inputs.frame import Frame
+from ebformula.inputs.messages import listing, rows_of
+from ebformula.inputs.responses.base import Response
+from ebformula.layout import Layout, Observations, Status, Subset
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 from ebformula.numerics.columns import Coordinates
 from ebformula.sample import Sample, Units
@@ -64,7 +63,7 @@ class Reader(ABC):
     @property
     def sample(self) -> Sample:
         """The fitted units."""
-        return self.layout.blocks[0].sample
+        return self.layout.subsets[0].sample
 
     def lay_out(self, observed: Observations, source: Source, index: pd.Index) -> Layout:
         """Fit the sampled rows that have covariates, and send the rest to prediction."""
@@ -72,20 +71,17 @@ class Reader(ABC):
         chosen = complete & sampled
         if not chosen.any():
             raise InputError(
-                f"No row has {self.response.z_name!r}, a positive {self.response.se_name!r} and "
+                f"No row has {self.response.z_name!r}, a positive {self.response.error_name!r} and "
                 "every covariate, so there is nothing to fit."
             )
         rows = slice(None) if chosen.all() else np.flatnonzero(chosen)
-        z_name, variance = self.response.z_name, observed.variance[rows]
-        if self.response.kind != "se":
-            check_events(observed.direct[rows], 0.25 / variance, z_name)
-        check_spread(observed.z[rows], variance, index[rows], z_name, self.response.se_name)
-        block = _block(observed, rows, source.fitted(rows), sampled=True)
-        self._report_aliasing(block.sample.units)
+        self.response.check(observed, rows, index[rows])
+        subset = _subset(observed, rows, source.fitted(rows), sampled=True)
+        self._report_aliasing(subset.sample.units)
         rest = _predicted(
-            block.sample.units, observed, source, complete & np.isnan(observed.z), index
+            subset.sample.units, observed, source, complete & np.isnan(observed.z), index
         )
-        return _layout(observed, (block, *rest))
+        return _layout(observed, (subset, *rest))
 
     def lay_out_new(self, observed: Observations, source: Source, index: pd.Index) -> Layout:
         """Send every row that has covariates to prediction."""
@@ -139,8 +135,8 @@ def _complete(source: Source, observed: Observations, index: pd.Index) -> Mask:
 
 def _predicted(
     units: Units, observed: Observations, source: Source, chosen: Mask, index: pd.Index
-) -> tuple[Block, ...]:
-    """Blocks for the chosen rows: those with a z, and those without."""
+) -> tuple[Subset, ...]:
+    """Subsets for the chosen rows: those with a z, and those without."""
     if not chosen.any():
         return ()
     covariates, rows = source.others(np.flatnonzero(chosen), observed.variance[chosen] > 0)
@@ -158,28 +154,28 @@ def _predicted(
         )
     sampled = observed.variance[rows] > 0
     return tuple(
-        _block(observed, rows[which], covariates.take(which), has_z)
+        _subset(observed, rows[which], covariates.take(which), has_z)
         for has_z, which in [(True, sampled), (False, ~sampled)]
         if which.any()
     )
 
 
-def _block(
+def _subset(
     observed: Observations, rows: slice | Indices, covariates: Covariates, sampled: bool
-) -> Block:
+) -> Subset:
     n = len(covariates.offset)
     z = observed.z[rows] - covariates.offset if sampled else np.zeros(n)
     variance = observed.variance[rows] if sampled else np.full(n, np.inf)
-    return Block(
+    return Subset(
         rows,
-        Sample(z[None], Units(variance, covariates.X, covariates.W, observed.variance_from_z)),
+        Sample(z[None], Units(variance, covariates.X, covariates.W, observed.errors.take(rows))),
         covariates.offset,
     )
 
 
-def _layout(observed: Observations, blocks: tuple[Block, ...]) -> Layout:
+def _layout(observed: Observations, subsets: tuple[Subset, ...]) -> Layout:
     status = np.full(len(observed.z), Status.NO_COVARIATES, dtype=np.int8)
     status[observed.variance == 0] = Status.EXACT
-    for block in blocks:
-        status[block.positions] = Status.SHRUNK if block.sample.observed else Status.NOT_SAMPLED
-    return Layout(observed, status, blocks)
+    for subset in subsets:
+        status[subset.positions] = Status.SHRUNK if subset.sample.observed else Status.NOT_SAMPLED
+    return Layout(observed, status, subsets)

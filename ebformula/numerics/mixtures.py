@@ -8,6 +8,13 @@ import numpy as np
 from ebformula.numerics.arrays import Array, pieces
 
 
+def normal_quantile(alpha: float) -> float:
+    """The 1 − α/2 quantile of the standard normal."""
+    from scipy.special import ndtri
+
+    return float(-ndtri(alpha / 2))
+
+
 @dataclass(frozen=True, eq=False)
 class Mixture:
     """A mixture of normals and atoms for each of m units. Arrays broadcast to (B, J, m)."""
@@ -22,8 +29,8 @@ class Mixture:
 
     def variance(self) -> Array:
         """The (B, m) variances."""
-        spread = (self.means - self.mean()[:, None]) ** 2 + self.variances
-        return (self.weights * spread).sum(axis=1)
+        squares = (self.means - self.mean()[:, None]) ** 2 + self.variances
+        return (self.weights * squares).sum(axis=1)
 
     def above(self, threshold: Array) -> Array:
         """Each component's P(θ > threshold), before weighting."""
@@ -67,7 +74,7 @@ class Mixture:
 
 
 @dataclass(frozen=True, eq=False)
-class Law:
+class Distributions:
     """A `Mixture` for each of n units, formed a few units at a time so that memory is bounded."""
 
     n: int
@@ -75,7 +82,7 @@ class Law:
     at: Callable[[slice], Mixture]
 
     @classmethod
-    def normal(cls, mean: Array, variance: Array) -> "Law":
+    def normal(cls, mean: Array, variance: Array) -> "Distributions":
         """Normal laws with (B, n) means."""
         variance = np.broadcast_to(variance, (len(variance), mean.shape[1]))
 

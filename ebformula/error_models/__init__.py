@@ -1,0 +1,1 @@
+"""What is known about z given θ, one file for each kind."""

@@ -1,0 +1,1 @@
+"""From frames and arrays to a `Layout`: dtypes, missing values, and each row's path."""
