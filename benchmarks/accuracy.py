@@ -36,7 +36,7 @@ def oracle_loss(data, method):
 
 def oracle_trial(seed, example, n):
     data = ebf.datasets.simulate_xkb(example, n, seed)
-    model = ebf.eb("z ~ 1 | se", data)
+    model = ebf.eb("z ~ 1 | known(se)", data)
     return {m: loss(model.fit(m), data.truth) - oracle_loss(data, m) for m in RIVALS[1:]}
 
 
@@ -53,7 +53,7 @@ def oracle():
 
 def auto_trial(seed, example):
     data = ebf.datasets.simulate_xkb(example, 500, seed)
-    model = ebf.eb("z ~ 1 | se", data)
+    model = ebf.eb("z ~ 1 | known(se)", data)
     return {method: loss(model.fit(method), data.truth) for method in [*RIVALS, "auto"]}
 
 
@@ -77,7 +77,7 @@ def batting():
     }
 
     def ratio(method, data):
-        shrunken = ebf.eb("z ~ 1 | se", data).fit(method).fittedvalues
+        shrunken = ebf.eb("z ~ 1 | known(se)", data).fit(method).fittedvalues
         ours, direct = (
             ((data.later_z - x) ** 2 - data.later_se**2).sum() for x in (shrunken, data.z)
         )

@@ -1,8 +1,11 @@
 """What the seeded studies share: repeating a trial, and printing a Markdown table."""
 
+import os
 import sys
 import warnings
 import zlib
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,12 @@ import ebformula as ebf
 CLASSICAL = ["reml", "ml", "fh", "prasad-rao", "dl", "mm", "amrl", "ampl", "amrl-yl", "ampl-yl"]
 SURE = ["james-stein", "sureshrink", "sure1", "sure2", "monm", "mon"]
 METHODS = [*CLASSICAL, *SURE, "hb", "spike-slab", "npmle", "crossfit", "auto"]
+
+
+@cache
+def published(name):
+    """A data set from the folder that EBFORMULA_DATA names."""
+    return pd.read_csv(Path(os.environ["EBFORMULA_DATA"]) / name)
 
 
 def repeat(trial, count, *cell):

@@ -10,6 +10,7 @@ from ebformula import datasets
 from ebformula.error_models.base import ErrorModel
 from ebformula.errors import EBFormulaError, EBFormulaWarning, InputError, NotAvailableError
 from ebformula.estimators.auto import Auto
+from ebformula.estimators.checked import Checked
 from ebformula.estimators.crossfit import CrossFit
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.hierarchical import HierarchicalBayes
@@ -41,6 +42,7 @@ eb = EBModel.from_formula
 __all__ = [
     "NPMLE",
     "Auto",
+    "Checked",
     "ChiSquareTest",
     "Coefficients",
     "CrossFit",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError, warn
-from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.checked import Checked
 from ebformula.estimators.names import METHODS, resolve
 from ebformula.formula.from_formula import FormulaReader
 from ebformula.formula.names import caller_names
@@ -37,6 +37,11 @@ class EBModel:
         an intercept alone.
     se : array_like or float
         The standard errors of `z`, not their variances.
+    known : bool
+        The standard errors are right, and carry none of the noise in `z`: ``known(se)``.
+    n, df : array_like or float, optional
+        Each standard error was estimated with its `z`, from `n` independent draws, on `df` degrees
+        of freedom (by default n − 1): ``estimated(se, n, df=df)``.
     offset : array_like, optional
         A known part of the prior mean.
     scale : array_like, optional
@@ -58,13 +63,18 @@ class EBModel:
         z: Any,
         X: Any = None,
         *,
-        se: Any,
+        se: Any = None,
+        known: bool = False,
+        n: Any = None,
+        df: Any = None,
         offset: Any = None,
         scale: Any = None,
         transform: str | None = None,
         zero_se: str | None = None,
     ) -> None:
-        self._reader = ArrayReader(z, X, se, offset, scale, transform, zero_se)
+        errors = {"se": se, "n": n, "df": df}
+        given = {name: values for name, values in errors.items() if values is not None}
+        self._reader = ArrayReader(z, X, given, known, offset, scale, transform, zero_se)
 
     @classmethod
     def from_formula(
@@ -83,8 +93,9 @@ class EBModel:
         Parameters
         ----------
         formula : str
-            The middle is formulaic's language; the two ends are plain arithmetic. For proportions,
-            end with ``| trials(n)`` or ``| neff(n)``.
+            The middle is formulaic's language; the two ends are plain arithmetic. After the bar,
+            ``estimated(se, n)`` or ``known(se)`` says where the standard errors come from. For
+            proportions, end with ``| trials(n)`` or ``| neff(n)``.
         data : DataFrame, Table or dict
             From pandas, polars or pyarrow. Every row is kept, and none is changed.
         scale : str, optional
@@ -125,9 +136,13 @@ class EBModel:
         """The names of the covariates' columns."""
         return list(self._reader.names)
 
-    def fit(self, method: Method = "reml") -> Results:
-        """Fit by a method's name, such as ``"sure2"`` or ``"auto"``, or by an estimator object."""
-        analysis = Analysis(self._fit(resolve(method)), fallback=FayHerriot())
+    def fit(self, method: Method = "default") -> Results:
+        """Fit by a method's name, such as ``"sure2"`` or ``"auto"``, or by an estimator object.
+
+        The default is REML, unless the data clearly reject Var z = A + se²: see `Checked`.
+        """
+        fit = self._fit(resolve(method))
+        analysis = Analysis(self._reader.sample, fit, fallback=Checked(noise=False))
         return Results(self, self._reader, Estimates(analysis, self._reader.layout))
 
     def compare(

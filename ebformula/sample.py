@@ -130,6 +130,25 @@ class Sample:
         """The same responses and covariates with other variances."""
         return Sample(self.z, replace(self.units, variance=np.full(self.n, variance)))
 
+    def with_errors(self, variance: Array, errors: ErrorModel) -> "Sample":
+        """The same responses and covariates under another error model."""
+        if variance is self.variance and errors is self.errors:
+            return self
+        return Sample(self.z, replace(self.units, variance=variance, errors=errors))
+
+    def calibrated(self) -> "Sample":
+        """The sample with the variances that its error model learns from it."""
+        basis = self.units.basis if self.X.shape[1] < self.n else None
+        return self.with_errors(*self.errors.calibrate(self.z[0], self.variance, self.X, basis))
+
+    def treated_like(self, fitted: "Sample") -> "Sample":
+        """These units, with their variances treated as the fitted units' were."""
+        if not self.observed:
+            return self
+        return self.with_errors(
+            *fitted.errors.extend(self.errors, self.z[0], self.variance, self.X)
+        )
+
     def take(self, rows: slice | Indices) -> "Sample":
         """Some of the units."""
         return Sample(self.z[:, rows], self.units.take(rows))

@@ -24,6 +24,10 @@ class Transform(ABC):
         """To the fitted scale."""
 
     @abstractmethod
+    def slope(self, values: Array) -> Array:
+        """The derivative of `forward`."""
+
+    @abstractmethod
     def inverse(self, values: Array) -> Array:
         """Back to the reported scale."""
 
@@ -54,10 +58,6 @@ class Transform(ABC):
 
 class DeltaTransform(Transform):
     """A transform of z itself, whose standard error follows by the delta method."""
-
-    @abstractmethod
-    def slope(self, values: Array) -> Array:
-        """The derivative of `forward`."""
 
     def outside(self, values: Array) -> Mask:
         """Which values the transform cannot take."""
@@ -138,6 +138,9 @@ class Arcsine(Transform):
 
     def forward(self, values: Array) -> Array:
         return np.arcsin(np.sqrt(values))
+
+    def slope(self, values: Array) -> Array:
+        return 0.5 / np.sqrt(values * (1 - values))
 
     def inverse(self, values: Array) -> Array:
         return np.sin(np.clip(values, 0, np.pi / 2)) ** 2

@@ -160,7 +160,7 @@ def test_the_whole_interface(data, method):
     model = ebf.eb("z ~ x | se", data)
     results = model.fit(method)
     assert results.method in str(results.summary())
-    assert set(model.compare([method], reps=4).index) == {results.method, "direct"}
+    assert set(model.compare([method], reps=4).index) == {resolve(method).name, "direct"}
     assert results.gamma_curve([0.01])[0] >= results.gamma_curve([100])[0] - 1e-12
     new = results.get_prediction(
         {"x": [3.0, 3.0], "z": [5.0, None], "se": [0.5, None]}

@@ -227,7 +227,7 @@ def test_auto_against_the_best_single_rule(example, limit):
     losses = []
     for seed in range(10):
         data = ebf.datasets.simulate_xkb(example, 500, seed)
-        model = ebf.eb("z ~ 1 | se", data)
+        model = ebf.eb("z ~ 1 | known(se)", data)
         losses.append(
             [loss(model.fit(m), data) for m in ("auto", "reml", "sure1", "sure2", "monm", "mon")]
         )

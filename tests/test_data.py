@@ -107,7 +107,7 @@ def test_pandas_arguments_must_share_an_index(data):
         ("z", "?", "x", r"'z' must hold numbers, but has '\?' in row 'k4'"),
         ("se", "1,5", "x", "'se' must hold numbers, but has '1,5' in row 'k4'"),
         ("x", "n/a", "x", r"'x' must hold numbers, but has 'n/a' in row 'k4'.*C\(x\)"),
-        ("se", 1e-20, "x", "orders of magnitude.*row 'k4'"),
+        ("se", 1e20, "x", "orders of magnitude.*row 'k4'"),
     ],
 )
 def test_bad_values_are_named(data, column, value, term, message):

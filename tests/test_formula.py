@@ -27,7 +27,7 @@ def from_arrays(z, columns, se):
     [
         ("se**2", lambda d: d.se**2),
         ("1/sqrt(n)", lambda d: d.n**-0.5),
-        ("x/sqrt(n)", lambda d: d.x / d.n**0.5),
+        ("known(x/sqrt(n))", lambda d: d.x / d.n**0.5),
         ("se - x/100", lambda d: d.se - d.x / 100),
         ("0.5", lambda d: 0.5),
         ("1e-3", lambda d: 1e-3),

@@ -97,7 +97,8 @@ def test_other_batting_figures(players, covariates, method, ratio):
 
 
 def test_auto_beats_the_batting_table(players):
-    assert relative_error(ebf.eb("z ~ 1 | se", players).fit("auto").fittedvalues, players) <= 0.33
+    results = ebf.eb("z ~ 1 | known(0.5 / sqrt(at_bats))", players).fit("auto")
+    assert relative_error(results.fittedvalues, players) <= 0.33
 
 
 @pytest.mark.parametrize("method", ["ml", "reml", "fh"])
@@ -197,9 +198,25 @@ def test_commuting_zones_keep_every_row(published):
     assert results.precision_test.pvalue < 0.001
 
 
+@pytest.mark.filterwarnings("ignore:The covariates")
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [
+        ("milk", MILK),
+        ("grapes", "grapehect ~ area + workdays - 1 | sqrt(var)"),
+        ("austria_districts", INCOME),
+        ("austria_districts_partial", INCOME),
+        ("commuting_zones", "theta25 ~ stayer25 | se25"),
+    ],
+)
+def test_the_default_is_reml_on_the_peers_data(published, name, formula):
+    model = ebf.eb(formula, published(f"{name}.csv"))
+    assert model.fit().fittedvalues.equals(model.fit("reml").fittedvalues)
+
+
 def test_precision_predicts_batting_skill(players):
-    results = ebf.eb("z ~ 1 | se", players).fit()
+    results = ebf.eb("z ~ 1 | known(se)", players).fit("reml")
     assert results.precision_test.pvalue < 0.001
-    assert "bs(log(se))" in results.summary().extra_txt
-    remedied = ebf.eb("z ~ bs(log(se)) | se", players).fit()
+    assert '"auto" allows' in results.summary().extra_txt
+    remedied = ebf.eb("z ~ bs(log(se)) | known(se)", players).fit()
     assert "Precision" not in str(remedied.summary())

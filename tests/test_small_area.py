@@ -228,22 +228,6 @@ def shares():
     return pd.DataFrame({"p": p, "n": n, "se": np.sqrt(p * (1 - p) / n), "truth": truth})
 
 
-@pytest.mark.parametrize(
-    ("error", "transform"), [("sqrt(p*(1 - p)/(n + 0.5))", None), ("se", None), ("0.04", "log")]
-)
-def test_auto_never_predicts_z_from_a_standard_error_computed_from_it(shares, error, transform):
-    results = ebf.eb(f"p ~ 1 | {error}", shares, transform=transform).fit("auto")
-    frame = results.summary_frame()
-    assert shares.truth.between(frame.ci_lower, frame.ci_upper).mean() > 0.9
-    assert "log(se)" not in str(results.summary())
-    assert "computed from" in results.summary().extra_txt
-
-
-def test_such_a_standard_error_is_refused_as_a_covariate(shares):
-    with pytest.raises(ebf.InputError, match="'se' was computed from 'p'"):
-        ebf.eb("p ~ bs(log(se)) | se", shares)
-
-
 @pytest.mark.filterwarnings("ignore:The standard errors")
 def test_events_too_rare_for_the_arcsine(shares):
     with pytest.warns(ebf.EBFormulaWarning, match="rarer outcome"):

@@ -31,8 +31,8 @@ def load_schools(seed: int = 0, not_sampled: float = 0.0) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        ``surveyed`` pupils, of whom ``above`` scored above the national median; their ``share`` and
-        its ``se`` (from the survey's overall share, since a district's own is too noisy); the
+        ``surveyed`` pupils, of whom ``above`` scored above the national median; their ``share``;
+        its ``own_se``, from that district's pupils alone, and an ``se`` from the overall share; the
         ``effective`` sample size, which allows for the finite population; the
         ``truth`` among all its ``pupils``; and covariates: the percentages ``low_income``,
         ``asian``, ``black``, ``hispanic`` and ``college_prep``, teachers' ``salary`` in thousands,
@@ -52,12 +52,13 @@ def load_schools(seed: int = 0, not_sampled: float = 0.0) -> pd.DataFrame:
     surveyed[rng.permutation(len(census))[: round(not_sampled * len(census))]] = 0
     above = rng.hypergeometric(high, low, surveyed)
     size, overall = np.where(surveyed > 0, surveyed, np.nan), above.sum() / surveyed.sum()
-    effective = surveyed / (1 - surveyed / pupils)
+    share, effective = above / size, surveyed / (1 - surveyed / pupils)
     survey = {
         "surveyed": surveyed,
         "above": above,
-        "share": above / size,
+        "share": share,
         "se": np.sqrt(overall * (1 - overall) / size * (1 - surveyed / pupils)),
+        "own_se": np.sqrt(share * (1 - share) / (size - 1) * (1 - surveyed / pupils)),
         "effective": effective,
         "truth": high / pupils,
         "pupils": pupils,

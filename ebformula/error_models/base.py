@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ebformula.numerics.arrays import Array, Indices
+from ebformula.numerics.arrays import Array, Indices, Matrix
+from ebformula.numerics.basis import Basis
 from ebformula.numerics.mixtures import Mixture, normal_quantile
 
 # Each call gives fresh (R, n) standard normals.
@@ -25,15 +26,49 @@ class ErrorModel:
     predictor : ndarray or None
         A positive measure of each unit's imprecision that carries none of the noise in its z, so
         that a method may predict θ from it. None if there is no such measure.
+    checked : bool
+        Whether the default method may depart from REML where the data reject Var z = A + σ².
     """
 
     predictor: Array | None = None
+    checked: bool = True
+    revises_variances: ClassVar[bool] = False  # whether they differ from those that were given
+
+    @property
+    def of_unknown_origin(self) -> bool:
+        """Whether nothing says that the variances are free of noise."""
+        return self.predictor is None
+
+    @property
+    def level_variance(self) -> float:
+        """The variance of the log of an unknown factor that all the variances share."""
+        return 0.0
+
+    def describe(self) -> str:
+        """How the errors were taken, for the summary."""
+        if not self.of_unknown_origin:
+            return "known"
+        return "taken as exact; if estimated from n draws, write estimated(se, n)"
+
+    def calibrate(
+        self, z: Array, variance: Array, X: Matrix, basis: Basis | None
+    ) -> tuple[Array, "ErrorModel"]:
+        """Learn from the fitted units' (n,) z: the variances to weight by, and the model."""
+        return variance, self
+
+    def extend(
+        self, other: "ErrorModel", z: Array, variance: Array, X: Matrix | None
+    ) -> tuple[Array, "ErrorModel"]:
+        """The same for other sampled units, with what was learned frozen. They may have no X."""
+        return variance, other
 
     def take(self, rows: slice | Indices) -> Self:
         """The errors of some of the units."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays = {name: x[rows] for name, x in values.items() if isinstance(x, np.ndarray)}
-        return replace(self, **arrays)
+        values: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        cut: dict[str, Any] = {
+            name: x[rows] if isinstance(x, np.ndarray) else x for name, x in values.items()
+        }
+        return replace(self, **cut)
 
     def simulate(self, mean: Array, A: Array | float, variance: Array, normals: Normals) -> Array:
         """New responses, for θ ~ N(mean, A)."""
@@ -43,13 +78,23 @@ class ErrorModel:
         """Bayes' rule: the posteriors, and the log marginal density of each z."""
         return prior.update(z, variance)
 
+    def widening(self, alpha: float) -> float:
+        """Student's quantile over the normal one, for the doubt about the variances' level."""
+        from scipy.special import stdtrit
+
+        if not self.level_variance:
+            return 1.0
+        return float(stdtrit(2 / self.level_variance, 1 - alpha / 2) / normal_quantile(alpha))
+
     def direct_variance(self, z: Array, variance: Array) -> Array:
         """An unbiased estimate of Var z, which is the risk of not shrinking."""
         return variance
 
     def direct_interval(self, z: Array, variance: Array, alpha: float) -> Array:
         """The (2, n) ends of intervals that rest on each unit's own (n,) z alone."""
-        return z + np.array([[-1], [1]]) * normal_quantile(alpha) * np.sqrt(variance)
+        return z + np.array([[-1], [1]]) * normal_quantile(alpha) * self.widening(alpha) * np.sqrt(
+            variance
+        )
 
     def perturbation(self, z: Array, variance: Array, normals: Normals) -> Array:
         """Draws with the errors' covariance, along which the risk probes a rule."""
@@ -59,12 +104,14 @@ class ErrorModel:
         """(θ̂ − z)² − Var z + 2·Cov(θ̂, z) for each unit, where Stein's lemma gives Cov = γσ²."""
         return (estimate - z) ** 2 + self.direct_variance(z, variance) * (2 * gamma - 1)
 
-    def loss_noise(self, z: Array, variance: Array, estimate: Array, gamma: Array) -> Array:
-        """Each unit's share of the variance of `unbiased_loss` about the true loss: (2, n).
+    def loss_variance(
+        self, z: Array, variance: Array, estimate: Array, gamma: Array, weights: Array
+    ) -> float:
+        """The variance of Σ weights × `unbiased_loss` about the true loss.
 
-        That is 2σ⁴(1 − 2b)² + 4σ²b²(θ − m)² (Bellec and Zhang 2021). The rows are the two terms;
-        the second is estimated without bias, so that it can be negative.
+        A unit's share is 2σ⁴(1 − 2b)² + 4σ²b²(θ − m)² (Bellec and Zhang 2021), and
+        (θ̂ − z)² − b²σ² estimates b²(θ − m)².
         """
+        noise = 2 * np.sum((weights * variance * (2 * gamma - 1)) ** 2)
         bias = (estimate - z) ** 2 - (1 - gamma) ** 2 * variance
-        noise = np.broadcast_to(2 * (variance * (2 * gamma - 1)) ** 2, bias.shape)
-        return np.vstack([noise, 4 * variance * bias])
+        return float(noise + 4 * max(np.sum(weights**2 * variance * bias), 0))

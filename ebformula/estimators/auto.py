@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebformula.errors import InputError
+from ebformula.estimators.checked import Checked
 from ebformula.estimators.crossfit import CrossFit
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.monotone import MonM
@@ -47,7 +48,7 @@ class Auto(Estimator):
     --------
     >>> import ebformula as ebf
     >>> data = ebf.datasets.simulate_xkb(3, n=500)  # the effect is the variance
-    >>> error = ebf.eb("z ~ 1 | se", data).fit(ebf.Auto()).fittedvalues - data["truth"]
+    >>> error = ebf.eb("z ~ 1 | known(se)", data).fit(ebf.Auto()).fittedvalues - data["truth"]
     >>> bool((error**2).mean() < 0.05 * (data["se"] ** 2).mean())
     True
     """
@@ -84,7 +85,9 @@ class Auto(Estimator):
 
     def fit(self, sample: Sample) -> Fit:
         """Fit the candidates, measure what their tuning costs, and weigh them."""
-        candidates = list(map(find_rule, self.candidates or self._defaults(sample)))
+        start = Checked().fit(sample) if sample.X.shape[1] < sample.n else None
+        sample = sample if start is None else start.sample
+        candidates = list(map(find_rule, self.candidates or self._defaults(sample, start)))
         fits = [candidate.fit(sample) for candidate in candidates]
         # A probe's noise is a few degrees of freedom at any n, so few are needed when n is large.
         replication = Replication(
@@ -103,8 +106,12 @@ class Auto(Estimator):
         )
         return AutoFit.weigh(self, sample, fits, costs)
 
-    def _defaults(self, sample: Sample) -> list[Estimator]:
-        rules: list[Estimator] = [FayHerriot(), Sure2(), MonM()]
+    def _defaults(self, sample: Sample, start: Fit | None) -> list[Estimator]:
+        rules: list[Estimator] = [
+            FayHerriot() if start is None else start.estimator,
+            Sure2(),
+            MonM(),
+        ]
         spare = sample.n - sample.X.shape[1]
         candidates = list(rules) if spare > 0 else []
         predictor = sample.errors.predictor
@@ -203,15 +210,7 @@ class AutoFit(Fit):
         weights: dict[str, float] = defaultdict(float)
         for weight, fit in zip(self.weights[0], self.fits, strict=True):
             weights[fit.estimator.name] += float(weight)
-        smooth = [isinstance(fit.estimator, WithPrecision) for fit in self.fits]
-        note = (
-            "Most of the weight is on rules that predict the effect from se. That is sound only "
-            "if se was not computed from the estimate itself; if it was, smooth it first with "
-            "smooth_se()."
-        )
-        return Details(
-            {"Weights": dict(weights)}, (note,) if self.weights[0] @ smooth > 0.5 else ()
-        )
+        return Details({"Weights": dict(weights)})
 
     def _average(self, sample: Sample, part: Callable[[Fit], Posterior]) -> Posterior:
         used = np.flatnonzero(self.weights.any(axis=0)).tolist()

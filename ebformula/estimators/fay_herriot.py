@@ -10,6 +10,7 @@ from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.location_scale import fit_location_scale
 from ebformula.estimators.variance import RULES, MaximumLikelihood, VarianceRule, precision
 from ebformula.numerics.arrays import Array, in_pieces
+from ebformula.numerics.compression import Profile
 from ebformula.posteriors.base import NormalPosterior
 from ebformula.protocol import Estimator, Fit, Likelihood
 from ebformula.sample import Sample
@@ -64,7 +65,11 @@ class FayHerriot(Estimator):
 
     def fit_constant(self, sample: Sample) -> "FayHerriotFit":
         """The fit with one A for all units."""
-        rule, profile = RULES[self.variance], sample.profile()
+        return self.fit_profile(sample, sample.profile())
+
+    def fit_profile(self, sample: Sample, profile: Profile) -> "FayHerriotFit":
+        """The same, from sums that are already formed."""
+        rule = RULES[self.variance]
         A = rule.estimate(profile)
         beta = profile.fit(precision(profile.compression, A))
         return FayHerriotFit(self, sample, beta, A, rule)

@@ -77,8 +77,18 @@ class _Criterion:
 def fit_location_scale(
     estimator: Estimator, sample: Sample, constant: Array, restricted: bool
 ) -> "LocationScaleFit":
-    """Maximise over α, starting from the best `constant` A and, for few units, from tilts of it."""
-    scale = scale_basis(sample)
+    """The fit with the sample's own covariates for the spread."""
+    found = maximise_scale(sample, scale_basis(sample), constant, restricted)
+    return LocationScaleFit(estimator, sample, *found)
+
+
+def maximise_scale(
+    sample: Sample, scale: Basis, constant: Array, restricted: bool
+) -> tuple[Array, Array, _Criterion, Mask]:
+    """Maximise over α, starting from the best `constant` A and, for few units, from tilts of it.
+
+    Returns β, α, the criterion, and which members converged.
+    """
     criterion = _Criterion(sample, scale, restricted)
     level = np.log(np.maximum(constant, 0.1 * np.median(sample.variance)))
     flat = scale.cross(np.broadcast_to(level[:, None], sample.z.shape))
@@ -88,7 +98,7 @@ def fit_location_scale(
         tilts += [sign * 2 * sample.n**0.5 * axis for axis in varying for sign in (-1, 1)]
     alpha, done = best_start([criterion.maximise(flat + tilt, sample.z) for tilt in tilts])
     beta = criterion.evaluate(alpha, sample.z)[3]
-    return LocationScaleFit(estimator, sample, beta, alpha, criterion, done)
+    return beta, alpha, criterion, done
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +131,7 @@ class LocationScaleFit(RegressionFit):
         weights = 1 / (self.A(self.sample) + self.sample.variance)
         return self.sample.units.basis.gram(weights).factor().inverse()[0]
 
-    def scale_coefficients(self) -> Coefficients:
+    def scale_coefficients(self) -> Coefficients | None:
         """α, with the inverse of the observed information, by differences of the exact gradient."""
         scale = self.criterion.scale
         steps = 1e-4 * self.sample.n**0.5 * np.eye(scale.rank)

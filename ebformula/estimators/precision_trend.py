@@ -27,16 +27,21 @@ class WithPrecision(Estimator):
 
     def fit(self, sample: Sample) -> Fit:
         """Place the knots at quantiles, and fit the base."""
-        logs = np.log(sample.variance)
+        logs = _logs(sample)
         knots = np.quantile(logs, np.linspace(0, 1, self.df + 1))
         knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6 * np.ptp(logs)]
         return PrecisionFit(self, sample, self.base, self.base.fit(_extend(sample, knots)), knots)
 
 
+def _logs(sample: Sample) -> Array:
+    assert sample.errors.predictor is not None
+    return np.log(sample.errors.predictor)
+
+
 def _extend(sample: Sample, knots: Array) -> Sample:
     """Append the spline, which is held constant outside its knots."""
     ends = (knots - knots[0]) / (knots[-1] - knots[0])
-    x = np.interp(np.log(sample.variance), knots, ends)[:, None]
+    x = np.interp(_logs(sample), knots, ends)[:, None]
     cubes = np.maximum(x - ends[:-1], 0) ** 3 / (1 - ends[:-1])
     terms = np.hstack([np.ones_like(x), x, cubes[:, :-1] - cubes[:, -1:]])
     if isinstance(sample.X, np.ndarray):

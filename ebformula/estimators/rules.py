@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ebformula.errors import InputError
+from ebformula.estimators.checked import Checked
 from ebformula.estimators.crossfit import CrossFit
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.hierarchical import HierarchicalBayes
@@ -17,6 +18,7 @@ from ebformula.estimators.variance import RULES
 from ebformula.protocol import Estimator
 
 SINGLE_RULES: dict[str, Callable[[], Estimator]] = {
+    "default": Checked,
     **{name: partial(FayHerriot, name) for name in RULES},
     "james-stein": JamesStein,
     "sureshrink": SureShrink,

@@ -22,10 +22,13 @@ def precision(units: Compression, A: Array | float) -> Array:
 
 def deviance(profile: Profile, A: Array, restricted: bool) -> Array:
     """−2 × the profile log-likelihood, less constants, at (G,) values of A: (B, G)."""
-    units = profile.compression
-    weights = precision(units, A)
+    return weighted_deviance(profile, precision(profile.compression, A), restricted)
+
+
+def weighted_deviance(profile: Profile, weights: Array, restricted: bool) -> Array:
+    """The same for any (G, K) values of 1/Var z at the nodes."""
     squares, _, factor = profile.scan(weights)
-    return squares + (restricted * factor.logdet() - np.log(weights) @ units.count)
+    return squares + (restricted * factor.logdet() - np.log(weights) @ profile.compression.count)
 
 
 def ceiling(profile: Profile, freedom: int) -> float:

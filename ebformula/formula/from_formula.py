@@ -8,16 +8,15 @@ import numpy as np
 
 from ebformula.errors import InputError, warn
 from ebformula.formula.design import NOT_FINITE, Design
+from ebformula.formula.error_part import ErrorPart
 from ebformula.formula.expression import Expression
 from ebformula.formula.functions import held_rows
-from ebformula.formula.operands import read_numbers, split_size
+from ebformula.formula.operands import read_numbers
 from ebformula.formula.syntax import Outline
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.messages import refuse, rows_of
-from ebformula.inputs.plausibility import is_counting_formula
 from ebformula.inputs.reader import Covariates, Reader, Source, has_response
-from ebformula.inputs.responses.shares import Proportions
-from ebformula.inputs.responses.standard_errors import StandardErrors
+from ebformula.inputs.responses.choose import choose_response
 from ebformula.layout import Layout, Observations
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 
@@ -38,14 +37,10 @@ class FormulaReader(Reader):
     ) -> None:
         outline = Outline.of(formula)
         self.formula, self.frame = formula, Frame(data)
-        kind, error = split_size(outline.error or "")
         self.z = Expression.parse(outline.response or "", self.frame, caller)
-        self.error = Expression.parse(error, self.frame, caller)
-        se_uses_z = set(self.z.columns) <= set(self.error.columns)
-        settings = self.z.label, {kind: self.error.label}, transform, zero_se
-        self.response = (
-            StandardErrors(*settings, se_uses_z) if kind == "se" else Proportions(*settings)
-        )
+        self.error = ErrorPart.parse(outline.error or "", self.frame, caller)
+        labels = {name: each.label for name, each in self.error.arguments.items()}
+        self.response = choose_response(self.z.label, labels, self.error.known, transform, zero_se)
         texts = [outline.covariates]
         if scale is not None:
             texts.append(Outline.of(scale, _SCALE_FORM, ("~", "")).covariates)
@@ -54,15 +49,7 @@ class FormulaReader(Reader):
         self._check_roles()
         self.names, self.scale_names = self.designs[0].names, self.designs[1].names if scale else []
         source = _Table(self, self.frame, strict=False)
-        observed = self._observe(self.frame)
-        if self.error.label in self.designs[0].columns and is_counting_formula(
-            observed.direct, observed.se
-        ):
-            raise InputError(
-                f"{self.error.label!r} was computed from {self.z.label!r}, so as a covariate it "
-                "would pass noise off as signal. Use the sample size instead, as in bs(log(n))."
-            )
-        self.layout = self.lay_out(observed, source, self.frame.index)
+        self.layout = self.lay_out(self._observe(self.frame), source, self.frame.index)
 
     def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
         """New rows: sampled if the frame has the response's columns, and otherwise not."""
@@ -82,8 +69,9 @@ class FormulaReader(Reader):
         return frame, self.lay_out_new(observed, _Table(self, frame, strict=True), frame.index)
 
     def _observe(self, frame: Frame) -> Observations:
-        z, error = read_numbers(self.z, frame), read_numbers(self.error, frame, is_error=True)
-        return self.response.observe(z, dict.fromkeys(self.response.labels, error), frame.index)
+        z, arguments = read_numbers(self.z, frame), self.error.arguments
+        given = {name: read_numbers(each, frame, is_error=True) for name, each in arguments.items()}
+        return self.response.observe(z, given, frame.index)
 
     def _check_roles(self) -> None:
         used = {name for design in self.designs for name in design.columns}
@@ -94,6 +82,15 @@ class FormulaReader(Reader):
             raise InputError(
                 f"The response {self.z.label!r} is also among the covariates, where its noise "
                 "would pass for signal. Remove it from the right of the ~."
+            )
+        se, *others = self.error.arguments.values()
+        if "se" in self.error.arguments and not self.error.known:
+            noisy = set(se.columns).difference(*(each.columns for each in others))
+            self.predicts_from_se = bool(noisy) and noisy <= set(self.designs[0].columns)
+        if self.predicts_from_se and others:
+            warn(
+                f"{se.label!r} was estimated with {self.z.label!r}, so as a covariate it passes "
+                f"noise off as signal. Use the sample size instead, as in log({others[0].label})."
             )
         if len(self.designs) > 1 and (self.designs[1].offsets or not len(self.designs[1].terms)):
             raise InputError(f"scale needs a term, and takes no offset. {_SCALE_FORM}")

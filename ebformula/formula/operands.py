@@ -1,6 +1,5 @@
 """The two ends of a formula, which are arithmetic on columns."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,14 +13,7 @@ from ebformula.inputs.messages import refuse
 from ebformula.inputs.responses.base import MISSING_CODES
 from ebformula.numerics.arrays import Array
 
-_SIZE = re.compile(r"(trials|neff)\s*\((.*)\)")
 _NOT_FIXED_EFFECTS = "The bar takes standard errors; fixed effects go before it, as C({})."
-
-
-def split_size(text: str) -> tuple[str, str]:
-    """The kind of the part after the bar, and its arithmetic."""
-    match = _SIZE.fullmatch(text)
-    return (match[1], match[2].strip()) if match else ("se", text)
 
 
 def read_numbers(expression: Expression, frame: Frame, is_error: bool = False) -> Array:

@@ -23,6 +23,7 @@ class Analysis:
     residuals. For the Fay-Herriot methods both are the fit itself.
     """
 
+    source: Sample  # the units as they were read; the fit may have changed their variances
     fit: Fit
     fallback: Estimator  # fits a normal prior
 
@@ -75,7 +76,9 @@ class Analysis:
 
     def of(self, sample: Sample) -> "SubsetAnalysis":
         """The analysis of some rows, which may be the fitted ones."""
-        return self.fitted if sample is self.fit.sample else SubsetAnalysis(self, sample)
+        if sample is self.source:
+            return self.fitted
+        return SubsetAnalysis(self, sample.treated_like(self.fit.sample))
 
     def replicate(
         self, parts: list["SubsetAnalysis"], noise: Noise
@@ -136,8 +139,25 @@ class SubsetAnalysis:
 
     @cached_property
     def correction(self) -> Array | float:
-        """What the generator's posterior variance lacks, because its prior is estimated."""
-        return self.analysis.generator.variance_correction(self.rows)
+        """What the generator's posterior variance lacks, because it rests on estimates."""
+        return self.analysis.generator.variance_correction(self.rows) + self._level_cost
+
+    @cached_property
+    def _level_cost(self) -> Array | float:
+        """What an error in the level of all the variances adds to the MSE.
+
+        Raising them by a share δ lowers the estimate of A by δ times their weighted mean, so b
+        rises by δ·b·(A + mean σ²)/(A + σ²). As with g3, the posterior variance is biased by as
+        much again.
+        """
+        fitted = self.analysis.fit.sample
+        if not fitted.errors.level_variance:
+            return 0.0
+        normal = self.normal_posterior
+        weights = (self.analysis.fitted.normal_posterior.A + fitted.variance) ** -2.0
+        typical = np.sum(weights * fitted.variance) / weights.sum()
+        change = ((1 - normal.gamma) * (normal.A + typical)) ** 2 * fitted.errors.level_variance
+        return change / (normal.A + normal.sample.variance)
 
     @cached_property
     def formula_mse(self) -> Array | None:
@@ -147,9 +167,10 @@ class SubsetAnalysis:
     @cached_property
     def mse(self) -> Array:
         """The formula's MSE, or the generator's posterior variance plus the bootstrap's excess."""
-        mse = self.formula_mse
-        if mse is None:
+        if self.formula_mse is None:
             mse = self.true_posterior.variance + self.correction + self._excess()
+        else:
+            mse = self.formula_mse + 2 * self._level_cost
         # With no coefficients and A = 0, a unit that was not sampled would seem known exactly.
         return mse if mse.all() else np.where(mse > 0, mse, self.analysis.moments.floor)
 
@@ -174,6 +195,7 @@ class SubsetAnalysis:
         else:
             centre, A = self.linear.mean, self.normal_posterior.A
             half = self.analysis.moments.half_length(self.linear, A, self.mean_variance, alpha)
+            half = half * self.analysis.fit.sample.errors.widening(alpha)
         return centre + np.array([[-1], [1]]) * half
 
     def simulate(self, noise: Noise) -> Array:

@@ -69,22 +69,21 @@ def ranks(estimates: Estimates, alpha: float, seed: int) -> Array:
 
 def _laws(estimates: Estimates) -> list[tuple[Indices, Distributions, Array]]:
     """The positions, law and offset of each subset, and of the rows that keep their own z."""
-    observed, everything = estimates.layout.observations, np.arange(len(estimates.estimate))
+    everything = np.arange(len(estimates.estimate))
     laws = [
         (everything[subset.positions], part.distributions(), subset.offset)
         for subset, part in zip(estimates.layout.subsets, estimates.parts, strict=True)
     ]
-    rest = estimates.layout.unshrunk_rows()
-    direct = Distributions.normal(observed.z[None, rest], observed.variance[None, rest])
+    rest, own = estimates.direct_rows
+    direct = Distributions.normal(own.z, own.variance[None])
     return [*laws, (rest, direct, np.zeros(len(rest)))]
 
 
 def _tails(estimates: Estimates, threshold: float, cautious: bool) -> Array:
     """P(θ > threshold) and P(θ < threshold), as (2, N)."""
-    observed = estimates.layout.observations
-    cut = _on_fitted_scale(estimates, threshold)
-    default, rest = np.full((2, len(observed.z)), np.nan), estimates.layout.unshrunk_rows()
-    direct = Mixture(np.ones(1), observed.z[rest], observed.variance[rest])
+    cut, (rest, own) = _on_fitted_scale(estimates, threshold), estimates.direct_rows
+    default = np.full((2, len(estimates.layout.status)), np.nan)
+    direct = Mixture(np.ones(1), own.z[0], own.variance)
     default[:, rest] = direct.above(cut), direct.reflect().above(-cut)
     subsets = map(partial(_subset_tails, cut, cautious), estimates.layout.subsets, estimates.parts)
     return np.clip(estimates.layout.fill(default, list(subsets)), 0, 1)

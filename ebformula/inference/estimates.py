@@ -14,6 +14,7 @@ from ebformula.inference.risk import Risk, RiskProbe
 from ebformula.layout import Layout, Subset
 from ebformula.numerics.arrays import Array, Indices
 from ebformula.posteriors.base import BayesPosterior, Posterior
+from ebformula.sample import Sample, Units
 from ebformula.transforms import Transform
 
 
@@ -48,9 +49,30 @@ class Estimates:
     @cached_property
     def unshrunk(self) -> tuple[Array, Array]:
         """The estimates and MSE of rows that keep their direct estimates."""
-        observed = self.layout.observations
+        observed, (rows, rest) = self.layout.observations, self.direct_rows
         known = np.where(np.isnan(observed.z), np.nan, 1)
-        return observed.direct * known, observed.se**2 * known
+        mse = observed.se**2 * known
+        if rest.errors.revises_variances:
+            mse[rows] = rest.variance * self._inverse_slope(observed.direct[rows]) ** 2
+        return observed.direct * known, mse
+
+    @cached_property
+    def direct_rows(self) -> tuple[Indices, Sample]:
+        """Those rows, and their z and variances on the fitted scale."""
+        observed, rows = self.layout.observations, self.layout.unshrunk_rows()
+        z, given = observed.z[rows], observed.variance[rows]
+        variance, errors = self.analysis.fit.sample.errors.extend(
+            observed.errors.take(rows), z, given, None
+        )
+        units = Units(variance * (given > 0), np.empty((len(rows), 0)), errors=errors)
+        return rows, Sample(z[None], units)
+
+    @property
+    def sampling_variance(self) -> Array:
+        """The σ² that each row was weighted by, on the fitted scale; NaN if it was not sampled."""
+        variance = self.gather(np.nan, lambda _, part: part.posterior.sample.variance[None])
+        variance[self.direct_rows[0]] = self.direct_rows[1].variance
+        return np.where(np.isinf(variance), np.nan, variance)
 
     @property
     def adjustment(self) -> str | None:
@@ -118,10 +140,8 @@ class Estimates:
         """The (2, N) ends of the intervals."""
         check_probability("alpha", alpha)
         check_choice("interval", kind, KINDS)
-        observed = self.layout.observations
-        ends, rest = np.full((2, len(observed.z)), np.nan), self.layout.unshrunk_rows()
-        own = observed.errors.take(rest)
-        ends[:, rest] = own.direct_interval(observed.z[rest], observed.variance[rest], alpha)
+        ends, (rows, rest) = np.full((2, len(self.layout.status)), np.nan), self.direct_rows
+        ends[:, rows] = rest.errors.direct_interval(rest.z[0], rest.variance, alpha)
         for subset, part in zip(self.layout.subsets, self.parts, strict=True):
             ends[:, subset.positions] = _plus(part.interval(alpha, kind), subset.offset)
         ends = self._inverse(ends)
@@ -189,6 +209,10 @@ class Estimates:
         distributions = posterior.distributions(variance)
         largest = float(self.analysis.fit.sample.z.max())
         return transform.moments(transform.tame(distributions, variance, largest), subset.offset)
+
+    def _inverse_slope(self, direct: Array) -> Array | float:
+        transform = self.layout.observations.transform
+        return 1.0 if transform is None else 1 / transform.slope(direct)
 
     def _inverse(self, values: Array) -> Array:
         transform = self.layout.observations.transform

@@ -31,10 +31,13 @@ class ChiSquareTest:
 def precision_test(normal: Fit) -> ChiSquareTest | None:
     """The score test for adding a quadratic in log σ to the prior mean of a normal model.
 
+    With estimated standard errors it is in the log of the sample size instead.
+
     None if there is nothing to test: σ is constant, or the covariates already span those terms.
     """
     posterior, sample = normal.posterior(), normal.sample
-    logs = np.log(sample.variance)
+    predictor = sample.errors.predictor
+    logs = np.log(sample.variance if predictor is None else predictor)
     if np.ptp(logs) < 1e-9 or posterior.prior_variance is None:
         return None
     logs = (logs - logs.mean()) / logs.std()

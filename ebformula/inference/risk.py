@@ -15,6 +15,7 @@ from ebformula.inference.replicates import Noise, Replication
 from ebformula.numerics.arrays import Array
 from ebformula.posteriors.base import Posterior
 from ebformula.protocol import Fit
+from ebformula.sample import Sample
 
 # The bias is of order δ², but a jump is crossed only with probability of order δ.
 _SMOOTH_DELTA, _JUMP_DELTA = 0.001**0.5, 0.005**0.5
@@ -82,22 +83,29 @@ class RiskProbe:
 
     @classmethod
     def of(
-        cls, fit: Fit, replication: Replication, adjust: Adjustment | None = None
+        cls,
+        fit: Fit,
+        replication: Replication,
+        adjust: Adjustment | None = None,
+        truth: Sample | None = None,
     ) -> "RiskProbe":
-        """Probe the fit. The same replication gives every rule the same draws."""
-        posterior = fit.posterior()
+        """Probe the fit, under the errors of `truth` or else its own.
+
+        The same replication gives every rule the same draws.
+        """
+        posterior, sample = fit.posterior(), truth or fit.sample
         shift = 0.0 if adjust is None else adjust(fit)
-        costs = replication.collect(
-            partial(_cost, fit, posterior, adjust, shift), fit.sample, "risk"
-        )
-        mean = posterior.mean + shift
-        return cls(Posterior(fit.sample, mean, posterior.prior_mean, posterior.gamma), costs)
+        task = partial(_cost, fit, sample, posterior, adjust, shift)
+        adjusted = Posterior(sample, posterior.mean + shift, posterior.prior_mean, posterior.gamma)
+        return cls(adjusted, replication.collect(task, sample, "risk"))
 
     def risk(self) -> Risk:
         """The estimate and its standard error."""
         posterior, sample = self.posterior, self.posterior.sample
-        terms = sample.errors.loss_noise(sample.z, sample.variance, posterior.mean, posterior.gamma)
-        sampling = np.maximum(terms.sum(axis=1), 0).sum() / sample.n**2
+        weights = np.full(sample.n, 1 / sample.n)
+        sampling = sample.errors.loss_variance(
+            sample.z, sample.variance, posterior.mean, posterior.gamma, weights
+        )
         monte_carlo = _variance_of_mean(self.costs)
         return Risk(
             estimate=float(self.posterior.sure()[0] + np.nanmean(self.costs)),
@@ -119,8 +127,10 @@ class RiskProbe:
 
 def compare(fits: Mapping[str, Fit], replication: Replication) -> dict[str, dict[str, float]]:
     """A row of figures for each fit and for the direct estimates, best first."""
-    sample = next(iter(fits.values())).sample
-    trials = {name: RiskProbe.of(fit, replication) for name, fit in fits.items()}
+    samples = [fit.sample for fit in fits.values()]
+    # If a method found the standard errors noisy, that holds for the errors of them all.
+    sample = max(samples, key=lambda each: each.errors.revises_variances)
+    trials = {name: RiskProbe.of(fit, replication, truth=sample) for name, fit in fits.items()}
     unshrunk = Posterior(sample, sample.z, sample.z, np.ones((1, 1)))
     trials["direct"] = RiskProbe(unshrunk, np.zeros(replication.reps))
     risks = {name: trial.risk() for name, trial in trials.items()}
@@ -142,11 +152,15 @@ def compare(fits: Mapping[str, Fit], replication: Replication) -> dict[str, dict
 
 
 def _cost(
-    fit: Fit, posterior: Posterior, adjust: Adjustment | None, shift: Array | float, noise: Noise
+    fit: Fit,
+    sample: Sample,
+    posterior: Posterior,
+    adjust: Adjustment | None,
+    shift: Array | float,
+    noise: Noise,
 ) -> Array:
     """2·mean[σε·(the change in the estimates, beyond γδσε)]/δ for each replicate: (R, 1)."""
     delta = _JUMP_DELTA if fit.jumps else _SMOOTH_DELTA
-    sample = fit.sample
     errors = sample.errors.perturbation(sample.z, sample.variance, partial(noise.draw, sample))
     refit = fit.refit(sample.z + delta * errors)
     response = refit.posterior().mean - posterior.mean - delta * posterior.gamma * errors

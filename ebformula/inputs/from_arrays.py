@@ -13,40 +13,47 @@ from ebformula.inputs.columns import HUGE, as_numbers, normalise
 from ebformula.inputs.frame import Frame, as_series, shared_index
 from ebformula.inputs.messages import listing, refuse
 from ebformula.inputs.reader import Covariates, Reader, Source, has_response
-from ebformula.inputs.responses.standard_errors import StandardErrors
-from ebformula.layout import Layout
+from ebformula.inputs.responses.choose import choose_response
+from ebformula.layout import Layout, Observations
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 
 
 class ArrayReader(Reader):
-    """`EBModel(z, X, se=se)`."""
+    """`EBModel(z, X, se=se)`. `errors` holds se, or whichever arguments take its place."""
 
     def __init__(
         self,
         z: Any,
         X: Any,
-        se: Any,
+        errors: Mapping[str, Any],
+        known: bool,
         offset: Any,
         scale: Any,
         transform: str | None,
         zero_se: str | None,
     ) -> None:
-        self.response = StandardErrors(_name(z, "z"), {"se": _name(se, "se")}, transform, zero_se)
-        index = _index(z=z, X=X, se=se, offset=offset, scale=scale)
+        labels = {name: _name(values, name) for name, values in errors.items()}
+        self.response = choose_response(_name(z, "z"), labels, known, transform, zero_se)
+        index = _index(z=z, X=X, **errors, offset=offset, scale=scale)
         self.frame = Frame(X if isinstance(X, pd.DataFrame) else pd.DataFrame(index=index))
         self._given = {"X": X is not None, "offset": offset is not None, "scale": scale is not None}
         source, self.names, self.scale_names = _Matrices.of(X, offset, scale, index)
         tables = {"X": (X, self.names), "scale": (scale, self.scale_names)}
         self._named = {name: names for name, (given, names) in tables.items() if _is_table(given)}
-        observed = self.response.observe(
-            _vector(z, "z", index), {"se": _vector(se, "se", index)}, index
-        )
-        self.layout = self.lay_out(observed, source, index)
+        self.layout = self.lay_out(self._observe({"z": z, **errors}, index), source, index)
+
+    def _observe(self, arrays: Mapping[str, Any], index: pd.Index) -> Observations:
+        names = ["z", *self.response.labels]
+        given = {name: _vector(arrays.get(name, np.nan), name, index) for name in names}
+        return self.response.observe(given.pop("z"), given, index)
 
     def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
         """New rows: a matrix like X, or a table with its columns and perhaps those of z and se."""
-        if unknown := set(arrays) - {"X", "z", "se", "offset", "scale"}:
-            raise InputError(f"Unknown argument {listing(unknown)}: use z, se, offset or scale.")
+        errors = list(self.response.labels)
+        if unknown := set(arrays) - {"X", "z", *errors, "offset", "scale"}:
+            raise InputError(
+                f"Unknown argument {listing(unknown)}: use z, {', '.join(errors)}, offset or scale."
+            )
         for name, columns in self._named.items():
             if _is_table(arrays.get(name)):
                 arrays[name] = _select(Frame(arrays[name]), columns)
@@ -58,9 +65,10 @@ class ArrayReader(Reader):
             if given != (name in arrays) and (given or name != "X"):
                 verb = "needs" if given else "was fitted without"
                 raise InputError(f"This model {verb} {name}, so new units must match.")
-        if ("z" in arrays) != ("se" in arrays):
+        if len({name in arrays for name in ["z", *errors]}) > 1:
             raise InputError(
-                "New units need both z and se to be shrunk, or neither to get the prior mean."
+                f"New units need both z and {', '.join(errors)} to be shrunk, or neither to get "
+                "the prior mean."
             )
         index = _index(**arrays)
         source, *names = _Matrices.of(
@@ -71,8 +79,7 @@ class ArrayReader(Reader):
         ):
             if len(new) != len(old):
                 raise InputError(f"{label} has {len(new)} columns, but the fit had {len(old)}.")
-        z, se = (_vector(arrays.get(name, np.nan), name, index) for name in ("z", "se"))
-        layout = self.lay_out_new(self.response.observe(z, {"se": se}, index), source, index)
+        layout = self.lay_out_new(self._observe(arrays, index), source, index)
         return Frame(pd.DataFrame(index=index)), layout
 
     def _from_table(self, frame: Frame, arrays: dict[str, Any]) -> dict[str, Any]:
@@ -82,14 +89,10 @@ class ArrayReader(Reader):
             else pd.DataFrame({"Intercept": 1.0}, frame.index)
         )
         arrays = {"X": X} | arrays
-        z, se = self.response.z_name, self.response.error_name
-        if "z" not in arrays and has_response(
-            frame, (z,), () if "se" in arrays else (se,), set(self.names)
-        ):
-            arrays = arrays | {
-                "z": frame.raw(z),
-                "se": arrays["se"] if "se" in arrays else frame.raw(se),
-            }
+        z = self.response.z_name
+        absent = {name: label for name, label in self.response.labels.items() if name not in arrays}
+        if "z" not in arrays and has_response(frame, (z,), tuple(absent.values()), set(self.names)):
+            arrays |= {name: frame.raw(label) for name, label in {"z": z, **absent}.items()}
         return arrays
 
 

@@ -43,13 +43,18 @@ def check_events(share: Array, size: Array, z_name: str) -> None:
         )
 
 
-def is_counting_formula(z: Array, se: Array) -> bool:
-    """Whether se is √(z(1 − z)/n), or Poisson's z/√k, which whole numbers n or k give away."""
-    z, se = z[:200], se[:200]
-    usable = (z > 0) & (z < 1e30) & (se > 1e-30) & (se < 1e30)
-    z, se = z[usable], se[usable]
-    if len(np.unique(se)) < 8:  # a few round values could pass by chance
-        return False
-    counts = np.stack([z * (1 - z), z * (100 - z), z**2]) / se**2
-    whole = (np.abs(counts - counts.round()) < 1e-4) & (counts > 0.5) & (counts < 1e9)
-    return bool(whole.all(axis=1).any())
+def without_rounding(se: Array, z: Array | float = 0.0) -> Array:
+    """A copy, with 0 for each standard error that is only the rounding error of a zero.
+
+    That is 10⁻¹⁶ of z where the spread of equal numbers was taken about their mean, and 10⁻⁸ of
+    z where it came from a sum of squares.
+    """
+    size, se = np.abs(z), se.copy()
+    # The cheap test keeps ordinary data from paying for a median.
+    if np.fmin.reduce(se, initial=np.inf) > 1e-6 * np.fmax.reduce(np.fmax(se, size), initial=0):
+        return se
+    se[(se < 2e-15 * size) & np.isfinite(size)] = 0
+    if len(positive := se[(se > 0) & (se < np.inf)]):
+        typical = np.median(positive)
+        se[(se < 1e-13 * typical) | ((se < 3e-8 * size) & (se < 1e-7 * typical))] = 0
+    return se

@@ -1,7 +1,7 @@
 """What the formula and array interfaces share: sending each row down its path."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,7 @@ class Reader(ABC):
     response: Response
     names: list[str]  # of X's columns, aliased ones included
     scale_names: list[str]
+    predicts_from_se = False  # whether a covariate is made from the standard error
 
     @abstractmethod
     def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
@@ -78,6 +79,7 @@ class Reader(ABC):
         self.response.check(observed, rows, index[rows])
         subset = _subset(observed, rows, source.fitted(rows), sampled=True)
         self._report_aliasing(subset.sample.units)
+        subset = replace(subset, sample=subset.sample.calibrated())
         rest = _predicted(
             subset.sample.units, observed, source, complete & np.isnan(observed.z), index
         )

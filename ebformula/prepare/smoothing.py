@@ -13,6 +13,7 @@ from ebformula.formula.operands import read_numbers
 from ebformula.formula.syntax import Outline
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.messages import refuse
+from ebformula.inputs.plausibility import without_rounding
 from ebformula.sample import Units
 
 _FORM = 'Write standard error ~ covariates, as in "se ~ log(n)" or "sqrt(v) ~ log(n)".'
@@ -43,6 +44,7 @@ def smooth_se(formula: str, data: Any) -> pd.Series:
     design = Design.parse(outline.covariates, frame, caller, response.columns)
     se = read_numbers(response, frame)
     refuse(se < 0, frame.index, f"The standard error {response.label!r} is negative", "Correct it.")
+    se = without_rounding(se)
     complete = ~np.any(
         [np.zeros(len(frame)), *(frame[name].missing() for name in design.columns)], axis=0
     )

@@ -6,6 +6,8 @@ from ebformula.inference.estimates import Estimates
 from ebformula.inference.risk import Risk
 from ebformula.inputs.reader import Reader
 
+_RELATED = 0.01  # the p-value below which precision is said to be related to the estimates
+
 
 def advise(estimates: Estimates, reader: Reader, risk: Risk) -> list[str]:
     """What a reader of these results should know, or do."""
@@ -18,20 +20,8 @@ def advise(estimates: Estimates, reader: Reader, risk: Risk) -> list[str]:
             "A is estimated as 0, so the estimates are the prior mean and no unit's own data "
             'count. If the units surely differ, "amrl" and "hb" keep A positive.'
         )
-    test, units = analysis.precision_test, analysis.fit.sample.units
-    if test is not None and test.pvalue < 0.05:
-        if units.errors.predictor is None:
-            notes.append(
-                "Precision is related to the estimates, perhaps only because it is computed from "
-                "them, which biases every method. Use trials(n) or neff(n), or smooth se with "
-                "smooth_se()."
-            )
-        elif analysis.has_prior:
-            notes.append(
-                "Precision predicts the effect, which this method assumes it does not. Add "
-                'bs(log(se)) to the formula, or use a SURE rule ("sure2", "monm") or "auto". But '
-                "if se was computed from the estimate itself, smooth it with smooth_se() instead."
-            )
+    notes += _about_precision(estimates, reader)
+    units = analysis.fit.sample.units
     if (
         analysis.fit.sample.n >= 10
         and (share := units.variance.max() / units.variance.sum()) > 1 / 3
@@ -44,3 +34,33 @@ def advise(estimates: Estimates, reader: Reader, risk: Risk) -> list[str]:
     if risk.relative > 1 + 2 * risk.se / risk.direct:
         notes.append("These estimates seem worse than the direct ones. See model.compare().")
     return notes + ([risk.note] if risk.note else [])
+
+
+def _about_precision(estimates: Estimates, reader: Reader) -> list[str]:
+    """Only a precision that is free of z's noise may be used to predict the effect."""
+    analysis, notes = estimates.analysis, []
+    errors, test = analysis.fit.sample.errors, analysis.precision_test
+    related = test is not None and test.pvalue < _RELATED
+    if errors.predictor is not None:
+        note = (
+            'Precision predicts the effect, which this method assumes it does not. "auto" allows '
+            "for that."
+        )
+        return [note] if related and analysis.has_prior else []
+    if not errors.of_unknown_origin:
+        notes.append(
+            "The estimates scatter too evenly for these standard errors to be exact, so they were "
+            "drawn towards their mean. If you have the sample sizes, write estimated(se, n)."
+        )
+    if reader.predicts_from_se:
+        notes.append(
+            "A covariate is made from the standard error. That passes noise off as signal unless "
+            "the standard error is free of the estimate's own noise. If it is, write known(se)."
+        )
+    elif related:
+        notes.append(
+            "The estimates are related to their standard errors. If both come from the same "
+            "observations, that biases every method: write estimated(se, n), or give the counts. "
+            'Only if the standard errors come from elsewhere, write known(se) and use "auto".'
+        )
+    return notes

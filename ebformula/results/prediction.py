@@ -56,6 +56,14 @@ class Prediction:
         return self._series(self._estimates.mse, "mse")
 
     @property
+    def sampling_variance(self) -> pd.Series:
+        """The σ² that was used for each unit, on the scale that was fitted.
+
+        It differs from se² where the standard errors were pooled, or found to be noisy.
+        """
+        return self._series(self._estimates.sampling_variance, "sampling_variance")
+
+    @property
     def status(self) -> pd.Series:
         """``shrunk``, ``not sampled``, ``exact`` or ``no covariates``."""
         labels = pd.Series(_STATUS_LABELS).array.take(self._estimates.layout.status)

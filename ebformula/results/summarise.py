@@ -52,6 +52,7 @@ def _facts(estimates: Estimates, reader: Reader, risk: Risk, alpha: float) -> di
         "Formula" if reader.formula else "Response": reader.formula or reader.response.z_name,
         "Method": analysis.fit.estimator.name,
         "Units": ", ".join(f"{counts[kind]:,} {kind.label}" for kind in Status if counts[kind]),
+        "Standard errors": analysis.fit.sample.errors.describe(),
         "Scale": None if transform is None else f"{transform.name} {scale}",
         "Benchmarked": estimates.adjustment and f"by {estimates.adjustment}",
         **_prior_variance(analysis, alpha),

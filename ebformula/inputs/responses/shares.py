@@ -50,4 +50,4 @@ class Proportions(Response):
         inside = (share * size + 0.25) / (size + 0.5)
         z = Arcsine().forward(inside if counts else share)
         se, variance = np.sqrt(inside * (1 - inside) / size), 0.25 / size
-        return Observations(share, se, z, variance, Arcsine(), ErrorModel(predictor=variance))
+        return Observations(share, se, z, variance, Arcsine(), ErrorModel(variance, checked=False))

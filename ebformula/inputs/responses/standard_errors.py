@@ -9,16 +9,17 @@ import pandas as pd
 from ebformula.error_models.base import ErrorModel
 from ebformula.errors import check_choice
 from ebformula.inputs.messages import refuse
-from ebformula.inputs.plausibility import is_counting_formula
+from ebformula.inputs.plausibility import without_rounding
 from ebformula.inputs.responses.base import MISSING_CODES, Response
 from ebformula.layout import Observations
-from ebformula.numerics.arrays import Array
-from ebformula.transforms import DELTA_TRANSFORMS
+from ebformula.numerics.arrays import Array, Mask
+from ebformula.transforms import DELTA_TRANSFORMS, Transform
 
 _RANGE = 1e30
 _ZERO_SE = (
-    'If those values are known exactly, as in a census, pass zero_se="exact". If the zero means '
-    'that no error could be estimated, as from a sample of one, pass zero_se="missing".'
+    'If those values are known exactly, as in a census, pass zero_se="exact". If the zero comes '
+    "from a sample of one, or one with no spread, give the sample sizes: estimated(se, n). For "
+    'counts write trials(n) or exposure(E). To predict those rows, pass zero_se="missing".'
 )
 _OUTSIDE = (
     "For proportions, trials(n) or neff(n) after the bar take 0 and 1; otherwise set those rows to "
@@ -28,9 +29,9 @@ _OUTSIDE = (
 
 @dataclass(frozen=True)
 class StandardErrors(Response):
-    """`| se`."""
+    """`| se`, and `| known(se)`."""
 
-    se_uses_z: bool = False
+    known: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -38,18 +39,28 @@ class StandardErrors(Response):
 
     def observe(self, z: Array, given: Mapping[str, Array], index: pd.Index) -> Observations:
         """A row is sampled if it has a finite z and standard error."""
-        error = given["se"]
-        refuse(
-            error < 0, index, f"The standard error {self.error_name!r} is negative", MISSING_CODES
-        )
-        refuse(np.isinf(z) & (error < np.inf), index, f"{self.z_name!r} is infinite", MISSING_CODES)
-        sampled = np.isfinite(z) & np.isfinite(error)
-        zero = sampled & (error == 0)
+        se = self.clean(z, given["se"], index)
+        sampled = np.isfinite(z) & np.isfinite(se)
+        zero = sampled & (se == 0)
         if self.zero_se is None:
             refuse(zero, index, f"The standard error {self.error_name!r} is zero", _ZERO_SE)
         elif self.zero_se == "missing":
             sampled &= ~zero
-        fitted, se = np.where(sampled, z, np.nan), np.where(sampled, error, np.nan)
+        fitted, fitted_se, transform = self.on_fitted_scale(z, se, sampled, index)
+        errors = ErrorModel(se**2 if self.known else None)
+        return Observations(z.copy(), se, fitted, fitted_se**2, transform, errors)
+
+    def clean(self, z: Array, se: Array, index: pd.Index) -> Array:
+        """A copy of the standard errors, in which those that are zero up to rounding are zero."""
+        refuse(se < 0, index, f"The standard error {self.error_name!r} is negative", MISSING_CODES)
+        refuse(np.isinf(z) & (se < np.inf), index, f"{self.z_name!r} is infinite", MISSING_CODES)
+        return without_rounding(se, z)
+
+    def on_fitted_scale(
+        self, z: Array, se: Array, sampled: Mask, index: pd.Index
+    ) -> tuple[Array, Array, Transform | None]:
+        """z and its delta-method standard error under any transform; NaN where not sampled."""
+        fitted, se = np.where(sampled, z, np.nan), np.where(sampled, se, np.nan)
         transform = DELTA_TRANSFORMS.get(self.transform or "")
         if transform is not None:
             low, high = transform.bounds
@@ -58,12 +69,6 @@ class StandardErrors(Response):
             refuse(transform.outside(fitted), index, problem, _OUTSIDE)
             fitted, se = transform.forward(fitted), se * transform.slope(fitted)
         extreme = (se > _RANGE) | ((se > 0) & (se < 1 / _RANGE)) | (np.abs(fitted) > _RANGE)
-        refuse(
-            extreme,
-            index,
-            f"{self.z_name!r} or {self.error_name!r} is beyond 1e±30",
-            "Change the units.",
-        )
-        from_z = self.se_uses_z or transform is not None or is_counting_formula(z, error)
-        errors = ErrorModel(predictor=None if from_z else se**2)
-        return Observations(z.copy(), error.copy(), fitted, se**2, transform, errors)
+        problem = f"{self.z_name!r} or {self.error_name!r} is beyond 1e±30"
+        refuse(extreme, index, problem, "Change the units.")
+        return fitted, se, transform

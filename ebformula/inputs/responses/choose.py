@@ -1,0 +1,33 @@
+"""From the arguments that a user gave to the way that they are read."""
+
+from collections.abc import Mapping
+
+from ebformula.errors import InputError
+from ebformula.inputs.responses.base import Response
+from ebformula.inputs.responses.estimated import EstimatedStandardErrors
+from ebformula.inputs.responses.shares import Proportions
+from ebformula.inputs.responses.standard_errors import StandardErrors
+
+_KINDS: dict[tuple[str, ...], type[Response]] = {
+    ("se",): StandardErrors,
+    ("se", "n"): EstimatedStandardErrors,
+    ("se", "n", "df"): EstimatedStandardErrors,
+    ("trials",): Proportions,
+    ("neff",): Proportions,
+}
+
+
+def choose_response(
+    z_name: str, labels: Mapping[str, str], known: bool, transform: str | None, zero_se: str | None
+) -> Response:
+    """The kind that takes just these arguments, which come in the order of its spelling."""
+    kind = _KINDS.get(tuple(labels))
+    if not isinstance(known, bool) or kind is None or (known and kind is not StandardErrors):
+        given = ", ".join([*labels, *[f"known={known!r}"] * (known is not False)]) or "none of them"
+        raise InputError(
+            "Give the errors in one way: se; se with known=True; or se with n, and perhaps df. "
+            f"Got {given}."
+        )
+    if known:
+        return StandardErrors(z_name, labels, transform, zero_se, known=True)
+    return kind(z_name, labels, transform, zero_se)

@@ -1,0 +1,108 @@
+"""One count under a normal prior on its link scale, by Gauss-Hermite quadrature about the mode."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from ebformula.numerics.arrays import Array
+from ebformula.numerics.families import Family
+
+# Where the prior is this much narrower than the likelihood, differences of posterior and prior
+# moments have lost their digits, and their limits at A = 0 take over.
+_NARROW = 1e-5
+
+
+def node_count(A: float) -> int:
+    """Enough nodes for about eight digits. The wider the prior, the more skewed a posterior."""
+    return int(np.clip(2 * np.ceil(2 + 11 * np.sqrt(A)), 6, 60))
+
+
+@cache
+def hermite(count: int) -> tuple[Array, Array]:
+    """Nodes, and the logs of weights that integrate a function over the line, over √(2π)."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return nodes, np.log(weights / weights.sum()) + nodes**2 / 2
+
+
+@dataclass(frozen=True, eq=False)
+class LinkPosterior:
+    """The posteriors of t ~ N(mean, A) given y, for flat arrays of k units."""
+
+    family: Family
+    y: Array
+    size: Array
+    mean: Array
+    A: Array
+    mode: Array
+    sd: Array  # from the curvature at the mode
+
+    @classmethod
+    def of(cls, family: Family, y: Array, size: Array, mean: Array, A: Array) -> "LinkPosterior":
+        """Find the modes by Newton's method. The arguments broadcast, and are then flattened."""
+        y, size, mean, A = (x.ravel() for x in np.broadcast_arrays(y, size, mean, A))
+        own = family.smoothed_rate(y, size)
+        # A count of zero says only that the rate is low, so it must not draw the start upwards.
+        pull = A * np.minimum(y, size * family.variance(own))
+        mode = mean + pull / (1 + pull) * (family.link(own) - mean)
+        for _ in range(100):
+            rate = family.rate(mode)
+            shrinkage = 1 / (1 + A * size * family.variance(rate))
+            step = (A * (y - size * rate) - (mode - mean)) * shrinkage
+            mode = mode + np.clip(step, -1, 1)
+            if np.all(step**2 <= 1e-6 * A * shrinkage + 1e-28):
+                break
+        return cls(family, y, size, mean, A, mode, np.sqrt(A * shrinkage))
+
+    def log_density(self, nodes: Array) -> tuple[Array, Array]:
+        """The (J, k) points mode + sd·node, and the log posterior there less that at the mode."""
+        x, A = nodes[:, None], np.maximum(self.A, 1e-200)
+        points = self.mode + self.sd * x
+        logs = self.family.cumulant(points)
+        logs -= self.family.cumulant(self.mode)
+        logs *= -self.size
+        curvature = np.where(self.A > 0, self.sd**2 / A, 1)
+        logs += np.column_stack([nodes, -(nodes**2) / 2]) @ np.stack(
+            [self.sd * (self.y - (self.mode - self.mean) / A), curvature]
+        )
+        return points, logs
+
+    def weights(self, count: int) -> tuple[Array, Array, Array]:
+        """The (J, k) points and their posterior weights, and the (k,) log marginal likelihoods.
+
+        The likelihoods lack the family's constant.
+        """
+        nodes, log_weights = hermite(count)
+        points, logs = self.log_density(nodes)
+        logs += log_weights[:, None]
+        weights = np.exp(np.clip(logs, -300, 300, out=logs), out=logs)
+        total, A = weights.sum(axis=0), np.maximum(self.A, 1e-200)
+        weights /= total
+        peak = self.y * self.mode - self.size * self.family.cumulant(self.mode)
+        width = np.where(self.A > 0, self.sd / np.sqrt(A), 1)
+        return points, weights, peak - (self.mode - self.mean) ** 2 / A / 2 + np.log(total * width)
+
+    def derivatives(self, count: int) -> Array:
+        """The log marginal likelihood and its first four derivatives in the prior mean: (5, k).
+
+        They are the posterior's cumulants, less the prior's, over powers of A.
+        """
+        _, weights, value = self.weights(count)
+        m1, m2, m3, m4 = hermite(count)[0] ** np.arange(1, 5)[:, None] @ weights
+        second = m2 - m1**2
+        third = m3 - m1 * (3 * second + m1**2)
+        fourth = m4 - 3 * second**2 - m1 * (4 * third + m1 * (6 * second + m1**2))
+        A = np.maximum(self.A, 1e-60)
+        ratio = self.sd / A
+        square = ratio**2
+        slope = (self.mode - self.mean) / A + ratio * m1
+        found = np.stack(
+            [value, slope, square * second - 1 / A, square * ratio * third, square**2 * fourth]
+        )
+        narrow = np.flatnonzero(self.sd**2 >= (1 - _NARROW) * self.A)
+        rate, size = self.family.rate(self.mode[narrow]), self.size[narrow]
+        variance, bend = self.family.variance(rate), 1 / self.family.largest_rate
+        found[1, narrow] = self.y[narrow] - size * rate
+        shapes = np.stack([np.ones(len(rate)), 1 - 2 * bend * rate, 1 - 6 * bend * variance])
+        found[2:, narrow] = -size * variance * shapes
+        return found
