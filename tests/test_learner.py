@@ -13,9 +13,9 @@ from threadpoolctl import threadpool_info
 from ebformula.learner import StackedRegressor, dense, process
 from ebformula.learner.covariates import fit_encoder
 from ebformula.learner.linear import fit_ridge
-from ebformula.learner.posterior import Candidate, Posterior
-from ebformula.learner.sample import Sample, excess_variance
+from ebformula.learner.term_posterior import Candidate, TermPosterior
 from ebformula.learner.terms import Linear, Smooth
+from ebformula.learner.weighted_sample import WeightedSample, excess_variance
 from ebformula.numerics.threads import one_blas_thread
 
 FUNCTIONS = {
@@ -49,7 +49,7 @@ def mixed(rng):
 def sample(rng):
     X = rng.random((40, 3))
     y, weights = rng.normal(np.sin(4 * X[:, 0]) + X[:, 1], 0.3), rng.uniform(0.5, 2, 40)
-    return Sample(fit_encoder(X).encode(X), y, np.zeros(40), weights / weights.mean())
+    return WeightedSample(fit_encoder(X).encode(X), y, np.zeros(40), weights / weights.mean())
 
 
 def error(model, X, truth):
@@ -166,7 +166,7 @@ def test_rejects_a_bad_variance(variance):
 
 
 def two_terms(sample):
-    posterior = Posterior.empty(sample)
+    posterior = TermPosterior.empty(sample)
     for term in Smooth((0,), 0.3), Linear((1,)):
         offer = posterior.offer(Candidate.of(term, sample, cost=1.0))
         posterior = posterior.accept(offer)
@@ -182,7 +182,9 @@ def test_held_out_predictions_match_refitting(sample):
     for member in fit_ridge(sample, Linear((0, 1, 2))), two_terms(sample)[0].member(0.0):
         for row in range(3):
             weights = np.where(np.arange(sample.n) == row, 0, sample.weights)
-            refitted = member.model.refit(Sample(sample.x, sample.y, sample.variance, weights))
+            refitted = member.model.refit(
+                WeightedSample(sample.x, sample.y, sample.variance, weights)
+            )
             assert member.held_out[row] == pytest.approx(refitted.predict(sample.x)[row])
 
 

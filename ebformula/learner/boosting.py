@@ -7,9 +7,9 @@ from itertools import islice
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from ebformula.learner.covariates import Covariates
+from ebformula.learner.covariates import CovariateViews
 from ebformula.learner.linear import TUNING_CHARGE, Member, Model
-from ebformula.learner.sample import Sample
+from ebformula.learner.weighted_sample import WeightedSample
 from ebformula.numerics.arrays import Array
 
 _FOLDS = 4
@@ -31,18 +31,18 @@ class Trees:
     boosters: tuple[HistGradientBoostingRegressor, ...]
     rounds: int
 
-    def predict(self, x: Covariates) -> Array:
+    def predict(self, x: CovariateViews) -> Array:
         """Evaluate the function."""
         binned = _binned(x, self.columns)
         stages = (islice(b.staged_predict(binned), self.rounds - 1, None) for b in self.boosters)
         return np.asarray(np.mean([next(stage) for stage in stages], axis=0))
 
-    def refit(self, sample: Sample) -> "Trees":
+    def refit(self, sample: WeightedSample) -> "Trees":
         """Keep the trees, which have no coefficients apart from their structure."""
         return self
 
 
-def fit_trees(sample: Sample, columns: list[int], incumbent: Array) -> Member | None:
+def fit_trees(sample: WeightedSample, columns: list[int], incumbent: Array) -> Member | None:
     """Boost in each of several folds, and stop at the round with the least held-out error.
 
     Give up after one fold if the trees add nothing to the incumbent's held-out predictions.
@@ -66,7 +66,7 @@ def fit_trees(sample: Sample, columns: list[int], incumbent: Array) -> Member | 
     return Member(Trees(columns, tuple(boosters), best + 1), stages[best], optimism=TUNING_CHARGE)
 
 
-def fit_remainder(sample: Sample) -> Model | None:
+def fit_remainder(sample: WeightedSample) -> Model | None:
     """Boost another model's residuals, if that clearly lowers the error on held-out rows."""
     columns = list(range(len(sample.x.warped)))
     booster = _booster(sample.n, early_stopping=True, validation_fraction=_VALIDATION, tol=0)
@@ -92,6 +92,6 @@ def _booster(n: int, **settings: float) -> HistGradientBoostingRegressor:
     )
 
 
-def _binned(x: Covariates, columns: list[int]) -> Array:
+def _binned(x: CovariateViews, columns: list[int]) -> Array:
     """Bin in advance, which spares scikit-learn its slow weighted quantiles."""
     return np.round(_BINS * x.warped[columns].T)

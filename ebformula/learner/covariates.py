@@ -16,7 +16,7 @@ _NO_WARP = 1e4  # The inverse hyperbolic sine is a straight line at this width.
 
 
 @dataclass(frozen=True, eq=False)
-class Covariates:
+class CovariateViews:
     """Covariates, one to a row.
 
     Attributes
@@ -33,9 +33,9 @@ class Covariates:
     warped: Array
     bases: dict[tuple[int, float], Array] = field(default_factory=dict, repr=False)
 
-    def take(self, rows: slice | Indices) -> "Covariates":
+    def take(self, rows: slice | Indices) -> "CovariateViews":
         """Select observations."""
-        return Covariates(self.linear[:, rows], self.warped[:, rows])
+        return CovariateViews(self.linear[:, rows], self.warped[:, rows])
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,13 @@ class Encoder:
         """The columns whose two views differ in shape."""
         return np.flatnonzero(self.width < self.high - self.low)
 
-    def encode(self, X: Array) -> Covariates:
+    def encode(self, X: Array) -> CovariateViews:
         """Compute both views of an n × p matrix."""
         columns = np.ascontiguousarray(X.T)
         margin = _EXTRAPOLATION * (self.high - self.low)
         linear = (np.clip(columns, self.low - margin, self.high + margin) - self.mean) / self.sd
         start, stop = self._warp(self.low), self._warp(self.high)
-        return Covariates(linear, np.clip((self._warp(columns) - start) / (stop - start), 0, 1))
+        return CovariateViews(linear, np.clip((self._warp(columns) - start) / (stop - start), 0, 1))
 
     def _warp(self, columns: Array) -> Array:
         return np.arcsinh((columns - self.origin) / self.width)
@@ -127,5 +127,5 @@ def _tail_length(distances: Array) -> int:
 def _evenness(ordered: Array) -> Array:
     """Correlate sorted values with their ranks, along the last axis."""
     ranks = np.linspace(-1, 1, ordered.shape[-1])
-    spread = ordered.std(axis=-1) * np.sqrt(len(ranks) * (ranks @ ranks))
-    return np.asarray(ordered @ ranks / spread)
+    norms = ordered.std(axis=-1) * np.sqrt(len(ranks) * (ranks @ ranks))
+    return np.asarray(ordered @ ranks / norms)

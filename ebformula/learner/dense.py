@@ -9,9 +9,9 @@ from ebformula.learner.boosting import fit_remainder
 from ebformula.learner.covariates import Encoder, fit_encoder
 from ebformula.learner.linear import Model
 from ebformula.learner.members import fit_stack
-from ebformula.learner.sample import Sample, excess_variance, precision_weights
+from ebformula.learner.scaling import Scaling, canonical_shuffle, oriented_scaling_of, varies
 from ebformula.learner.stack import Chain, remainder
-from ebformula.learner.units import Units, canonical_shuffle, oriented_units_of, varies
+from ebformula.learner.weighted_sample import WeightedSample, excess_variance, precision_weights
 from ebformula.numerics.arrays import Array, Indices
 
 _LEAST_ROWS = 5
@@ -36,15 +36,15 @@ class DenseFit:
     """A model, with the steps that lead to it from the raw covariates."""
 
     columns: Indices
-    units: Units
+    scaling: Scaling
     encoder: Encoder
     model: Model
     bounds: tuple[float, float]
 
     def predict(self, X: Array) -> Array:
         """Predict the standardised response."""
-        blocks = (self.units.remove(X[rows, self.columns]) for rows in chunks(len(X)))
-        values = [self.model.predict(self.encoder.encode(block)) for block in blocks]
+        scaled = (self.scaling.remove(X[rows, self.columns]) for rows in chunks(len(X)))
+        values = [self.model.predict(self.encoder.encode(chunk)) for chunk in scaled]
         return np.clip(np.concatenate(values), *self.bounds)
 
 
@@ -54,18 +54,18 @@ def fit_dense(X: Array, y: Array, variance: Array, seed: int | None) -> DenseFit
     if len(y) < _LEAST_ROWS or len(columns) == 0:
         weights = precision_weights(excess_variance(y - y.mean(), variance), variance)
         return Constant(float(np.average(y, weights=weights)))
-    units = oriented_units_of(X[:, columns], y)
-    X = units.remove(X[:, columns])
+    scaling = oriented_scaling_of(X[:, columns], y)
+    X = scaling.remove(X[:, columns])
     order = canonical_shuffle(X, y, variance, rng)
     X = X[order]
     encoder = fit_encoder(X)
-    sample = Sample(encoder.encode(X), y[order], variance[order], np.ones(len(y)))
+    sample = WeightedSample(encoder.encode(X), y[order], variance[order], np.ones(len(y)))
     margin = _OVERSHOOT * np.ptp(y)
     bounds = y.min() - margin, y.max() + margin
-    return DenseFit(columns, units, encoder, _fit_model(sample, encoder), bounds)
+    return DenseFit(columns, scaling, encoder, _fit_model(sample, encoder), bounds)
 
 
-def _fit_model(sample: Sample, encoder: Encoder) -> Model:
+def _fit_model(sample: WeightedSample, encoder: Encoder) -> Model:
     """Choose the structure on a bounded number of rows, and fit its coefficients on all.
 
     Structure that only the full sample can reveal is left to boosted trees.

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebformula.learner.arrays import TINY
-from ebformula.learner.covariates import Covariates
-from ebformula.learner.posterior import Candidate, Posterior
-from ebformula.learner.sample import Sample
+from ebformula.learner.covariates import CovariateViews
+from ebformula.learner.term_posterior import Candidate, TermPosterior
 from ebformula.learner.terms import ROUGH, curves
+from ebformula.learner.weighted_sample import WeightedSample
 from ebformula.numerics.arrays import Array
 
 _SEARCH_LENGTH = 0.15
@@ -32,7 +32,7 @@ class Index:
     def support(self) -> frozenset[int]:
         return frozenset()
 
-    def basis(self, x: Covariates) -> Array:
+    def basis(self, x: CovariateViews) -> Array:
         index = self.direction @ x.linear[self.columns]
         return curves((index - self.low) / (self.high - self.low), self.length)
 
@@ -50,15 +50,15 @@ class _Direction:
 class IndexProposer:
     """Propose new directions, and better ones for the indices in the model."""
 
-    def __init__(self, sample: Sample, columns: list[int]) -> None:
+    def __init__(self, sample: WeightedSample, columns: list[int]) -> None:
         self._sample, self._columns = sample, columns
         self._x = sample.x.linear[columns]
         gram = (self._x * sample.weights) @ self._x.T / sample.n
         values, vectors = np.linalg.eigh(gram)
         self._sphering = vectors / np.sqrt(np.maximum(values, 0) + 0.05)
 
-    def propose(self, posterior: Posterior) -> list[Candidate]:
-        """List the indices worth a trial."""
+    def propose(self, posterior: TermPosterior) -> list[Candidate]:
+        """List the indices worth scoring."""
         if len(self._columns) < 2:
             return []
         fresh = [self._pursue(v, posterior.residuals) for v in self._starts(posterior.residuals)]

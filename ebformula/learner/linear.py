@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from ebformula.learner.arrays import TINY, chunks
-from ebformula.learner.covariates import Covariates
-from ebformula.learner.sample import Sample
+from ebformula.learner.covariates import CovariateViews
 from ebformula.learner.terms import Term
+from ebformula.learner.weighted_sample import WeightedSample
 from ebformula.numerics.arrays import Array
 
 # The optimism of one tuned parameter. A smooth fit would cost 1; simulations favour more, because
@@ -20,10 +20,10 @@ _SIGNAL_TO_NOISE = np.logspace(-3.5, 6, 39)
 class Model(Protocol):
     """A fitted regression function."""
 
-    def predict(self, x: Covariates) -> Array:
+    def predict(self, x: CovariateViews) -> Array:
         """Evaluate the function."""
 
-    def refit(self, sample: Sample) -> "Model":
+    def refit(self, sample: WeightedSample) -> "Model":
         """Fit to more data, keeping the choices already made."""
 
 
@@ -53,10 +53,10 @@ class LinearModel:
     coefficients: Array
     intercept: float
 
-    def predict(self, x: Covariates) -> Array:
+    def predict(self, x: CovariateViews) -> Array:
         return self.intercept + self.coefficients @ self._basis(x)
 
-    def refit(self, sample: Sample) -> "LinearModel":
+    def refit(self, sample: WeightedSample) -> "LinearModel":
         size = len(self.prior) + 1
         gram, moment = np.zeros((size, size)), np.zeros(size)
         scale = np.sqrt(self.prior)
@@ -69,7 +69,7 @@ class LinearModel:
         solution = np.linalg.solve(gram + penalty, moment)
         return replace(self, coefficients=scale * solution[1:], intercept=float(solution[0]))
 
-    def _basis(self, x: Covariates) -> Array:
+    def _basis(self, x: CovariateViews) -> Array:
         return np.vstack([x.linear[:0], *(term.basis(x) for term in self.terms)])
 
 
@@ -78,19 +78,19 @@ def prior_grid(gram_trace: float, n: int) -> Array:
     return _SIGNAL_TO_NOISE * n / max(gram_trace, TINY * n)
 
 
-def leave_one_out(sample: Sample, residuals: Array, leverage: Array) -> Array:
+def leave_one_out(sample: WeightedSample, residuals: Array, leverage: Array) -> Array:
     """Turn whitened residuals, and leverages without the intercept's, into held-out predictions."""
     remaining = np.maximum(1 - leverage - sample.weights / sample.n, 1e-9)
     return sample.y - residuals / sample.root / remaining
 
 
-def fit_mean(sample: Sample) -> Member:
+def fit_mean(sample: WeightedSample) -> Member:
     """Fit a constant."""
     model = LinearModel((), np.empty(0), np.empty(0), float(sample.mean(sample.y)))
     return Member(model, leave_one_out(sample, sample.target, np.zeros(sample.n)), 0.0)
 
 
-def fit_ridge(sample: Sample, term: Term, tuned: float = 0.5) -> Member:
+def fit_ridge(sample: WeightedSample, term: Term, tuned: float = 0.5) -> Member:
     """Fit one term, with the prior variance that maximises the marginal likelihood.
 
     `tuned` counts the parameters chosen from the data, that variance included.

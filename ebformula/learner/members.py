@@ -8,15 +8,15 @@ from ebformula.learner.boosting import fit_trees
 from ebformula.learner.covariates import Encoder
 from ebformula.learner.indices import IndexProposer
 from ebformula.learner.linear import Member, fit_mean, fit_ridge
-from ebformula.learner.posterior import Posterior
 from ebformula.learner.process import fit_process
 from ebformula.learner.regimes import RegimeProposer
 from ebformula.learner.rules import RuleProposer
-from ebformula.learner.sample import Sample
 from ebformula.learner.search import as_member, climb
 from ebformula.learner.smooths import LARGEST_TERM, SmoothProposer
 from ebformula.learner.stack import Chain, combine
+from ebformula.learner.term_posterior import TermPosterior
 from ebformula.learner.terms import Linear
+from ebformula.learner.weighted_sample import WeightedSample
 
 _LEAST_ROWS_TO_SEARCH = 12
 _LEAST_ROWS_TO_BOOST = 2000  # With fewer, the search for rules finds all that trees can.
@@ -26,7 +26,7 @@ _PROCESS_COLUMNS = 25
 _TREE_COLUMNS = 100
 
 
-def fit_stack(sample: Sample, encoder: Encoder) -> Member:
+def fit_stack(sample: WeightedSample, encoder: Encoder) -> Member:
     """Fit every member that the sample is large enough for, and combine them."""
     sample = _precision_weighted(sample, encoder)
     members = _simple_members(sample, encoder)
@@ -42,7 +42,7 @@ def fit_stack(sample: Sample, encoder: Encoder) -> Member:
     return combine(members, sample)
 
 
-def _precision_weighted(sample: Sample, encoder: Encoder) -> Sample:
+def _precision_weighted(sample: WeightedSample, encoder: Encoder) -> WeightedSample:
     """Estimate A about the mean, and then about a quick fit, so that it leaves out the signal."""
     if np.ptp(sample.variance) == 0:
         return sample
@@ -50,11 +50,11 @@ def _precision_weighted(sample: Sample, encoder: Encoder) -> Sample:
     pilots = _simple_members(sample, encoder)
     if sample.n >= _LEAST_ROWS_TO_SEARCH:
         smooths = SmoothProposer(sample, encoder)
-        pilots.append(as_member(climb(Posterior.empty(sample), [smooths], rounds=2)))
+        pilots.append(as_member(climb(TermPosterior.empty(sample), [smooths], rounds=2)))
     return sample.reweighted(sample.y - combine(pilots, sample).held_out)
 
 
-def _simple_members(sample: Sample, encoder: Encoder) -> list[Member]:
+def _simple_members(sample: WeightedSample, encoder: Encoder) -> list[Member]:
     columns = tuple(range(len(encoder.levels)))
     members = [fit_mean(sample), fit_ridge(sample, Linear(columns))]
     if len(encoder.skewed) or encoder.factors:
@@ -62,7 +62,7 @@ def _simple_members(sample: Sample, encoder: Encoder) -> list[Member]:
     return members
 
 
-def _with_ridge(member: Member, sample: Sample) -> Member:
+def _with_ridge(member: Member, sample: WeightedSample) -> Member:
     """Add many weak linear effects to a model, when they are too many to be one of its terms."""
     everything = Linear(tuple(range(len(sample.x.linear))))
     ridge = fit_ridge(replace(sample, y=sample.y - member.held_out), everything)
@@ -73,13 +73,13 @@ def _with_ridge(member: Member, sample: Sample) -> Member:
     )
 
 
-def _search(sample: Sample, encoder: Encoder) -> tuple[list[Posterior], list[int]]:
+def _search(sample: WeightedSample, encoder: Encoder) -> tuple[list[TermPosterior], list[int]]:
     """Search each family of terms alone, and then all of them from the best of those fits.
 
     One greedy search over all of them would commit early to terms of the wrong family. Return
     the fits with the best last, and the columns with the most promising first.
     """
-    empty = Posterior.empty(sample)
+    empty = TermPosterior.empty(sample)
     smooths = SmoothProposer(sample, encoder)
     fits = [climb(empty, [smooths], rounds=5)]
     ranked = smooths.rank(smooths.strength(empty), fits[0].used)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 
-from ebformula.learner.covariates import Covariates
+from ebformula.learner.covariates import CovariateViews
 from ebformula.learner.linear import Member, fit_ridge
-from ebformula.learner.sample import Sample
+from ebformula.learner.weighted_sample import WeightedSample
 from ebformula.numerics.arrays import Array
 
 _TUNING_CENTRES = 64
@@ -33,12 +33,12 @@ class Kernel:
     def support(self) -> frozenset[int]:
         return frozenset()
 
-    def basis(self, x: Covariates) -> Array:
+    def basis(self, x: CovariateViews) -> Array:
         points = self.scales[:, None] * x.warped[self.columns]
         return self.whitener @ _matern(self.centres, points)[0]
 
 
-def fit_process(sample: Sample, columns: list[int]) -> Member:
+def fit_process(sample: WeightedSample, columns: list[int]) -> Member:
     """Choose the length scales by marginal likelihood, and fit the process."""
     tuning = sample.take(slice(_TUNING_ROWS))
     start = np.r_[np.full(len(columns), np.log(1.5 / np.sqrt(len(columns)))), 0.5]
@@ -58,7 +58,7 @@ def fit_process(sample: Sample, columns: list[int]) -> Member:
     return fit_ridge(sample, kernel, tuned=1 + float(relevance.sum()))
 
 
-def _objective(parameters: Array, sample: Sample, u: Array) -> tuple[float, Array]:
+def _objective(parameters: Array, sample: WeightedSample, u: Array) -> tuple[float, Array]:
     """Return minus the log posterior of the log scales and log amplitude, and its gradient."""
     scales, log_amplitude = np.exp(parameters[:-1]), parameters[-1]
     evidence, gradient = _evidence(scales, np.exp(log_amplitude), sample, u)
@@ -67,7 +67,9 @@ def _objective(parameters: Array, sample: Sample, u: Array) -> tuple[float, Arra
     return float(penalty - evidence), by_penalty - gradient
 
 
-def _evidence(scales: Array, amplitude: float, sample: Sample, u: Array) -> tuple[float, Array]:
+def _evidence(
+    scales: Array, amplitude: float, sample: WeightedSample, u: Array
+) -> tuple[float, Array]:
     """Return the log Bayes factor against a constant, and its gradient in the log parameters."""
     points = scales[:, None] * u
     centres = points[:, :_TUNING_CENTRES]

@@ -1,9 +1,9 @@
 """Propose curves that apply on one side of a step only."""
 
-from ebformula.learner.posterior import Candidate, Posterior
 from ebformula.learner.rules import Rule
-from ebformula.learner.sample import Sample
+from ebformula.learner.term_posterior import Candidate, TermPosterior
 from ebformula.learner.terms import Product, Smooth
+from ebformula.learner.weighted_sample import WeightedSample
 
 _LENGTHS = (0.6, 0.25)
 _CURVE_COST = 1.5
@@ -12,11 +12,11 @@ _CURVE_COST = 1.5
 class RegimeProposer:
     """Propose to replace one condition of a rule by a curve in the same column."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: WeightedSample) -> None:
         self._sample = sample
 
-    def propose(self, posterior: Posterior) -> list[Candidate]:
-        """List the terms worth a trial."""
+    def propose(self, posterior: TermPosterior) -> list[Candidate]:
+        """List the terms worth scoring."""
         rules = (c.term for c in posterior.active if isinstance(c.term, Rule))
         regimes = dict.fromkeys(
             (rule.without(ramp), ramp.column)

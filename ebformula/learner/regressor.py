@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
 from ebformula.learner.dense import Constant, DenseFit, fit_dense
+from ebformula.learner.scaling import Scaling, rounded, scaling_of, varies
 from ebformula.learner.sparse import SparseFit, fit_sparse
-from ebformula.learner.units import Units, rounded, units_of, varies
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.threads import single_threaded
 
@@ -56,11 +56,11 @@ class StackedRegressor(RegressorMixin, BaseEstimator):
         self.n_features_in_ = X.shape[1]
         self.model_: SparseFit | DenseFit | Constant
         if len(varies(response[:, None])) == 0:
-            self.units_, self.model_ = Units(np.median(response), np.ones(())), Constant(0.0)
+            self.scaling_, self.model_ = Scaling(np.median(response), np.ones(())), Constant(0.0)
             return self
-        self.units_ = units_of(response)
-        response = self.units_.remove(response)
-        known = rounded(known / self.units_.scale / self.units_.scale)
+        self.scaling_ = scaling_of(response)
+        response = self.scaling_.remove(response)
+        known = rounded(known / self.scaling_.scale / self.scaling_.scale)
         with single_threaded():
             if issparse(X):
                 self.model_ = fit_sparse(csr_array(X), response, known, self.random_state)
@@ -79,7 +79,7 @@ class StackedRegressor(RegressorMixin, BaseEstimator):
         elif issparse(X) and isinstance(self.model_, DenseFit):
             X = X.toarray()
         with single_threaded():
-            return self.units_.restore(self.model_.predict(X))
+            return self.scaling_.restore(self.model_.predict(X))
 
 
 def _checked_variance(variance: ArrayLike | None, n: int) -> Array:

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebformula.learner.arrays import TINY, largest
-from ebformula.learner.covariates import Covariates
-from ebformula.learner.posterior import Candidate, Posterior
-from ebformula.learner.sample import Sample
+from ebformula.learner.covariates import CovariateViews
+from ebformula.learner.term_posterior import Candidate, TermPosterior
+from ebformula.learner.weighted_sample import WeightedSample
 from ebformula.numerics.arrays import Array
 
 _BINS = 32
 _DEEPEST = 5
 _PARENTS = 24
 _HINGES = [(k / 8, 1.0) for k in range(7)] + [(k / 8, 0.0) for k in range(2, 9)]
-_PLAUSIBLE = 5.0  # The χ² that earns a trial.
-_TRIALS = 6
+_PLAUSIBLE = 5.0  # The χ² that makes a candidate.
+_EXACT_SEARCHES = 6  # Pairs of a parent and a column whose best condition is found exactly.
 _RULE_COST, _STEP_COST, _HINGE_COST = 1.5, 2.0, 2.5  # Minus log prior probabilities.
 _LEAST_HEIGHT = 0.3
 
@@ -32,7 +32,7 @@ class Ramp:
     start: float
     stop: float
 
-    def __call__(self, x: Covariates) -> Array:
+    def __call__(self, x: CovariateViews) -> Array:
         return np.clip((x.warped[self.column] - self.start) / (self.stop - self.start), 0, 1)
 
     @property
@@ -60,7 +60,7 @@ class Rule:
         """Minus the log prior probability of the conditions, given their columns."""
         return _RULE_COST + sum(_HINGE_COST if ramp.is_hinge else _STEP_COST for ramp in self.ramps)
 
-    def basis(self, x: Covariates) -> Array:
+    def basis(self, x: CovariateViews) -> Array:
         product = np.ones((1, x.warped.shape[1]))
         for ramp in self.ramps:
             product *= ramp(x)
@@ -78,7 +78,7 @@ class Rule:
 class RuleProposer:
     """Propose new rules, and better conditions for those in the model."""
 
-    def __init__(self, sample: Sample, columns: list[int]) -> None:
+    def __init__(self, sample: WeightedSample, columns: list[int]) -> None:
         self._sample, self._columns = sample, columns
         u = sample.x.warped[columns]
         self._order = np.argsort(sample.x.warped, axis=1, kind="stable")
@@ -90,8 +90,8 @@ class RuleProposer:
         hinges = [np.clip((centres - start) / (stop - start), 0, 1) for start, stop in _HINGES]
         self._shapes = np.array(steps + hinges).T
 
-    def propose(self, posterior: Posterior) -> list[Candidate]:
-        """List the rules worth a trial."""
+    def propose(self, posterior: TermPosterior) -> list[Candidate]:
+        """List the rules worth scoring."""
         scale = np.sqrt(posterior.noise)
         residuals = posterior.residuals / scale
         present = [(c, c.term) for c in posterior.active if isinstance(c.term, Rule)]
@@ -129,7 +129,7 @@ class RuleProposer:
         scores = np.array([self._screen(basis, residuals) for basis in bases])
         steps, hinges = scores[:, :, : _BINS - 1].max(axis=2), scores[:, :, _BINS - 1 :]
         best = np.maximum(steps, hinges.max(axis=2))
-        for position in largest(np.where(best > _PLAUSIBLE, best, -np.inf), _TRIALS):
+        for position in largest(np.where(best > _PLAUSIBLE, best, -np.inf), _EXACT_SEARCHES):
             i, j = divmod(position, len(self._columns))
             if step := self._step(self._columns[j], bases[i], residuals):
                 yield parents[i].times(step)
@@ -158,9 +158,9 @@ class RuleProposer:
         )
         total = mass[0].sum() + TINY
         overlap = mass @ self._shapes
-        spread = mass @ self._shapes**2 - overlap**2 / total
+        information = mass @ self._shapes**2 - overlap**2 / total
         contrast = moment @ self._shapes - overlap * moment[0].sum() / total
-        return np.asarray(contrast**2 / (np.abs(spread) + 1e-6))
+        return np.asarray(contrast**2 / (np.abs(information) + 1e-6))
 
     def _step(self, column: int, parent: Array, residuals: Array) -> Ramp | None:
         """Fit a step within the parent, as wide as the posterior of its place."""

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from ebformula.learner.linear import TUNING_CHARGE, Member
-from ebformula.learner.posterior import Candidate, Posterior
+from ebformula.learner.term_posterior import Candidate, TermPosterior
 
 _MOST_FUNCTIONS = 600
 _ADDITIONS_PER_ROUND = 8
@@ -19,13 +19,13 @@ _ALIKE = 0.3  # The squared correlation from which one function may replace anot
 class Proposer(Protocol):
     """A source of terms."""
 
-    def propose(self, posterior: Posterior) -> list[Candidate]:
-        """List the terms worth a trial, given the model so far."""
+    def propose(self, posterior: TermPosterior) -> list[Candidate]:
+        """List the terms worth scoring, given the model so far."""
 
 
 def climb(
-    posterior: Posterior, proposers: Sequence[Proposer], rounds: int, rival: float = -np.inf
-) -> Posterior:
+    posterior: TermPosterior, proposers: Sequence[Proposer], rounds: int, rival: float = -np.inf
+) -> TermPosterior:
     """Add, swap and drop terms until the score stops rising, for at most some rounds.
 
     Give up when two more rounds like the last would still leave the score far below a rival's.
@@ -40,7 +40,7 @@ def climb(
     return posterior
 
 
-def as_member(posterior: Posterior) -> Member:
+def as_member(posterior: TermPosterior) -> Member:
     """Offer a model to the stack, with an estimate of what the search hides.
 
     A term that only just earned its place may be the luckiest of many useless ones, and is
@@ -56,7 +56,7 @@ def as_member(posterior: Posterior) -> Member:
     return posterior.member(optimism)
 
 
-def _extend(posterior: Posterior, pool: list[Candidate]) -> Posterior:
+def _extend(posterior: TermPosterior, pool: list[Candidate]) -> TermPosterior:
     """Add terms greedily, rescoring only those whose last gain could still make them best."""
     gains = {c: np.inf for c in pool if c not in posterior.active}
     for _ in range(_ADDITIONS_PER_ROUND):
@@ -77,7 +77,7 @@ def _extend(posterior: Posterior, pool: list[Candidate]) -> Posterior:
     return posterior
 
 
-def _revisit(posterior: Posterior, pool: list[Candidate]) -> Posterior:
+def _revisit(posterior: TermPosterior, pool: list[Candidate]) -> TermPosterior:
     """Take out each term in turn, and put back the best of it, its rivals and nothing."""
     for candidate in posterior.active:
         reduced = posterior.without(candidate)

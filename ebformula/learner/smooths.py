@@ -7,9 +7,9 @@ import numpy as np
 
 from ebformula.learner.arrays import TINY, largest
 from ebformula.learner.covariates import Encoder
-from ebformula.learner.posterior import Candidate, Posterior
-from ebformula.learner.sample import Sample
-from ebformula.learner.terms import ROUGH, Factor, Linear, Product, Smooth, Term
+from ebformula.learner.term_posterior import Candidate, TermPosterior
+from ebformula.learner.terms import ROUGH, FactorEffects, Linear, Product, Smooth, Term
+from ebformula.learner.weighted_sample import WeightedSample
 from ebformula.numerics.arrays import Array
 
 _LENGTHS = {1: (0.7, 0.3, 0.12, 0.04, ROUGH), 2: (0.8, 0.4, 0.2), 3: (0.8, 0.4), 4: (0.6,)}
@@ -18,21 +18,21 @@ _MAIN_EFFECTS = 6
 _PAIR_COLUMNS = 100
 _TRIPLE_COLUMNS = 20
 _WAVES = 8
-_PLAUSIBLE = 2.0  # The screening score, a χ² less a charge for its size, that earns a trial.
+_PLAUSIBLE = 2.0  # The screening score, a χ² less a charge for its size, that makes a candidate.
 _LINE_COST, _CURVE_COST, _PRODUCT_COST = 0.5, 1.5, 1.5  # Minus log prior probabilities.
 
 
 class SmoothProposer:
     """Propose the terms of a smoothing-spline analysis of variance."""
 
-    def __init__(self, sample: Sample, encoder: Encoder) -> None:
+    def __init__(self, sample: WeightedSample, encoder: Encoder) -> None:
         self._sample, self._encoder = sample, encoder
         self._known: dict[Term, Candidate] = {}
-        self._factors = [Factor(run) for run in encoder.factors if len(run) < LARGEST_TERM]
+        self._factors = [FactorEffects(run) for run in encoder.factors if len(run) < LARGEST_TERM]
         self._waves = _waves(sample, encoder)
 
-    def propose(self, posterior: Posterior) -> list[Candidate]:
-        """List the terms worth a trial."""
+    def propose(self, posterior: TermPosterior) -> list[Candidate]:
+        """List the terms worth scoring."""
         residuals = posterior.residuals / np.sqrt(posterior.noise)
         strength = self.strength(posterior)
         ranked = self.rank(strength, posterior.used)
@@ -49,7 +49,7 @@ class SmoothProposer:
                 self._known[term] = Candidate.of(term, self._sample, cost)
         return [self._known[term] for term in dict(terms)]
 
-    def strength(self, posterior: Posterior) -> Array:
+    def strength(self, posterior: TermPosterior) -> Array:
         """Score the main effect of each column on the residuals."""
         moments = self._waves @ (posterior.residuals * self._sample.root)
         squares = moments**2 / (self._sample.n * posterior.noise)
@@ -103,7 +103,7 @@ class SmoothProposer:
                 (columns[first[pair]], columns[second[pair]], columns[third])
             )
 
-    def _unions(self, posterior: Posterior) -> Iterator[tuple[Term, float]]:
+    def _unions(self, posterior: TermPosterior) -> Iterator[tuple[Term, float]]:
         """Offer to merge interactions that overlap."""
         supports = [c.support for c in posterior.active if len(c.support) > 1]
         unions = [a | b for a, b in combinations(supports, 2) if a & b and len(a | b) in _LENGTHS]
@@ -140,7 +140,7 @@ class SmoothProposer:
         return np.asarray(moments**2 / (left**2 @ (right**2 * self._sample.weights).T + TINY))
 
 
-def _waves(sample: Sample, encoder: Encoder) -> Array:
+def _waves(sample: WeightedSample, encoder: Encoder) -> Array:
     """Build orthonormal functions of each column, of rising frequency: shape (waves, p, n)."""
     u = sample.x.warped
     waves = np.empty((_WAVES, *u.shape))

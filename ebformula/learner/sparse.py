@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from ebformula.learner.arrays import TINY
 from ebformula.learner.covariates import exclusive_runs
 from ebformula.learner.dense import Constant, DenseFit, fit_dense
-from ebformula.learner.units import rounded
+from ebformula.learner.scaling import rounded
 from ebformula.numerics.arrays import Array, Indices
 
 _MOST_DENSE_COLUMNS = 100
@@ -31,21 +31,21 @@ class SparseFit:
 
 
 def fit_sparse(X: csr_array, y: Array, variance: Array, seed: int | None) -> SparseFit:
-    """Fit the two parts in turn, twice, each to what the other leaves of a standardised y."""
+    """Fit the stack and the random effects in turn, twice, each to the residuals of the other."""
     columns = csc_array(X, copy=True)
     columns.sum_duplicates()
     columns.eliminate_zeros()
     dense_columns, thin_columns, groups = _partition(columns)
-    block, effects = columns[:, dense_columns].toarray(), np.zeros(X.shape[1])
-    dense = fit_dense(block, y, variance, seed)
+    X_dense, effects = columns[:, dense_columns].toarray(), np.zeros(X.shape[1])
+    dense = fit_dense(X_dense, y, variance, seed)
     if len(thin_columns) == 0:
         return SparseFit(dense_columns, dense, effects)
     sizes = abs(columns[:, thin_columns]).max(axis=0).toarray().ravel()
     thin = csr_array(columns[:, thin_columns] @ diags_array(1 / sizes))
-    _, held_out = _random_effects(thin, groups, y - dense.predict(block), variance)
+    _, held_out = _random_effects(thin, groups, y - dense.predict(X_dense), variance)
     # Fitted effects would take part of each row's noise with them; held-out ones take none.
-    dense = fit_dense(block, rounded(y - held_out), variance, seed)
-    scaled_effects, _ = _random_effects(thin, groups, y - dense.predict(block), variance)
+    dense = fit_dense(X_dense, rounded(y - held_out), variance, seed)
+    scaled_effects, _ = _random_effects(thin, groups, y - dense.predict(X_dense), variance)
     effects[thin_columns] = scaled_effects / sizes
     return SparseFit(dense_columns, dense, effects)
 

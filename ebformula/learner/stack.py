@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebformula.learner.arrays import chunks
-from ebformula.learner.covariates import Covariates
+from ebformula.learner.covariates import CovariateViews
 from ebformula.learner.linear import Member, Model
-from ebformula.learner.sample import Sample
+from ebformula.learner.weighted_sample import WeightedSample
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.simplex import simplex_quadratic
 
@@ -23,10 +23,10 @@ class Stack:
     models: tuple[Model, ...]
     weights: Array
 
-    def predict(self, x: Covariates) -> Array:
+    def predict(self, x: CovariateViews) -> Array:
         return self.weights @ np.array([model.predict(x) for model in self.models])
 
-    def refit(self, sample: Sample) -> "Stack":
+    def refit(self, sample: WeightedSample) -> "Stack":
         return Stack(tuple(model.refit(sample) for model in self.models), self.weights)
 
 
@@ -37,21 +37,21 @@ class Chain:
     first: Model
     second: Model
 
-    def predict(self, x: Covariates) -> Array:
+    def predict(self, x: CovariateViews) -> Array:
         return self.first.predict(x) + self.second.predict(x)
 
-    def refit(self, sample: Sample) -> "Chain":
+    def refit(self, sample: WeightedSample) -> "Chain":
         first = self.first.refit(sample)
         return Chain(first, self.second.refit(remainder(first, sample)))
 
 
-def remainder(model: Model, sample: Sample) -> Sample:
+def remainder(model: Model, sample: WeightedSample) -> WeightedSample:
     """Subtract a model's predictions from the response."""
     fitted = [model.predict(sample.x.take(rows)) for rows in chunks(sample.n)]
     return replace(sample, y=sample.y - np.concatenate(fitted))
 
 
-def combine(members: list[Member], sample: Sample) -> Member:
+def combine(members: list[Member], sample: WeightedSample) -> Member:
     """Find the convex combination with the least Mallows criterion.
 
     The weights w minimise ‖y − Σ w held_out‖² / noise + 2 Σ w optimism + evenness ‖w‖².

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ebformula.learner.covariates import Covariates
+from ebformula.learner.covariates import CovariateViews
 from ebformula.numerics.arrays import Array, Indices
 
 ROUGH = 0.0  # Stands for the length scale of the one basis that can bend sharply.
@@ -24,7 +24,7 @@ class Term(Protocol):
     def support(self) -> frozenset[int]:
         """The columns that the term singles out; a term that treats many alike has none."""
 
-    def basis(self, x: Covariates) -> Array:
+    def basis(self, x: CovariateViews) -> Array:
         """Evaluate the functions."""
 
 
@@ -39,14 +39,14 @@ class Linear:
     def support(self) -> frozenset[int]:
         return frozenset(self.columns if len(self.columns) == 1 else ())
 
-    def basis(self, x: Covariates) -> Array:
+    def basis(self, x: CovariateViews) -> Array:
         if not self.warped:
             return x.linear[list(self.columns)]
         return 4 * x.warped[list(self.columns)] - 2
 
 
 @dataclass(frozen=True)
-class Factor:
+class FactorEffects:
     """An effect for each level of a factor, the reference level included."""
 
     columns: tuple[int, ...]
@@ -55,7 +55,7 @@ class Factor:
     def support(self) -> frozenset[int]:
         return frozenset(self.columns[:1])
 
-    def basis(self, x: Covariates) -> Array:
+    def basis(self, x: CovariateViews) -> Array:
         dummies = x.warped[list(self.columns)]
         return np.vstack([dummies, np.maximum(1 - dummies.sum(axis=0), 0)])
 
@@ -71,7 +71,7 @@ class Smooth:
     def support(self) -> frozenset[int]:
         return frozenset(self.columns)
 
-    def basis(self, x: Covariates) -> Array:
+    def basis(self, x: CovariateViews) -> Array:
         for column in self.columns:
             if (column, self.length) not in x.bases:
                 x.bases[column, self.length] = curves(x.warped[column], self.length)
@@ -84,14 +84,14 @@ class Smooth:
 class Product:
     """Every product of one function from each of several terms."""
 
-    parts: tuple[Term, ...]
+    terms: tuple[Term, ...]
 
     @property
     def support(self) -> frozenset[int]:
-        return frozenset().union(*(part.support for part in self.parts))
+        return frozenset().union(*(term.support for term in self.terms))
 
-    def basis(self, x: Covariates) -> Array:
-        first, *others = (part.basis(x) for part in self.parts)
+    def basis(self, x: CovariateViews) -> Array:
+        first, *others = (term.basis(x) for term in self.terms)
         for other in others:
             first = (first[:, None] * other).reshape(-1, other.shape[1])
         return first

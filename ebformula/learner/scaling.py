@@ -15,7 +15,7 @@ _RESOLUTION = 8 * np.finfo(float).eps
 
 
 @dataclass(frozen=True)
-class Units:
+class Scaling:
     """A centre and a signed scale, for a vector or for each column of a matrix."""
 
     centre: Array
@@ -41,22 +41,24 @@ def varies(values: Array) -> Indices:
     return np.flatnonzero(high - low > _RESOLUTION * np.maximum(np.abs(low), np.abs(high)))
 
 
-def units_of(values: Array) -> Units:
+def scaling_of(values: Array) -> Scaling:
     """Measure the median and the mean absolute deviation from it, which must not be zero."""
     centre = np.median(values, axis=0)
-    return Units(centre, np.abs(values - centre).mean(axis=0))
+    return Scaling(centre, np.abs(values - centre).mean(axis=0))
 
 
-def oriented_units_of(X: Array, y: Array) -> Units:
+def oriented_scaling_of(X: Array, y: Array) -> Scaling:
     """Measure each column's units, signed so that its long tail is on the right.
 
     A symmetric column is signed to rise with the standardised response y.
     """
-    units = units_of(X)
-    centred = (X - X.mean(axis=0)) / units.scale
+    scaling = scaling_of(X)
+    centred = (X - X.mean(axis=0)) / scaling.scale
     skew = np.einsum("ij,ij,ij->j", centred, centred, centred) / len(y)
     direction = np.where(np.abs(skew) > _NEGLIGIBLE, skew, y @ centred / len(y))
-    return Units(units.centre, np.where(direction < -_NEGLIGIBLE, -units.scale, units.scale))
+    return Scaling(
+        scaling.centre, np.where(direction < -_NEGLIGIBLE, -scaling.scale, scaling.scale)
+    )
 
 
 def canonical_shuffle(X: Array, y: Array, variance: Array, rng: np.random.Generator) -> Indices:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ebformula.learner.arrays import TINY
-from ebformula.learner.covariates import Covariates
+from ebformula.learner.covariates import CovariateViews
 from ebformula.numerics.arrays import Array, Indices
 
 _LEAST_NOISE = 1e-7  # Relative to y's variance; keeps noiseless fits well conditioned.
@@ -14,13 +14,13 @@ _A_GRID = np.logspace(-7, 1.5, 52)
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class WeightedSample:
     """Observations y = m(x) + error, where the error's variance is `noise / weights`.
 
     The weights have mean 1. Each model estimates the noise, which is at least `least_noise`.
     """
 
-    x: Covariates
+    x: CovariateViews
     y: Array
     variance: Array
     weights: Array
@@ -63,14 +63,14 @@ class Sample:
         noise = self.noise(squares)
         return -0.5 * ((self.n - 1) * np.log(noise) + squares / noise)
 
-    def take(self, rows: slice | Indices) -> "Sample":
+    def take(self, rows: slice | Indices) -> "WeightedSample":
         """Select observations."""
         weights = self.weights[rows]
-        return Sample(
+        return WeightedSample(
             self.x.take(rows), self.y[rows], self.variance[rows], weights / weights.mean()
         )
 
-    def reweighted(self, residuals: Array) -> "Sample":
+    def reweighted(self, residuals: Array) -> "WeightedSample":
         """Set the weights from held-out residuals of the first observations, or of all."""
         A = excess_variance(residuals, self.variance[: len(residuals)])
         return replace(self, weights=precision_weights(A, self.variance))

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from ebformula.learner.linear import LinearModel, Member, leave_one_out, prior_grid
-from ebformula.learner.sample import Sample
 from ebformula.learner.terms import Term
+from ebformula.learner.weighted_sample import WeightedSample
 from ebformula.numerics.arrays import Array
 
 _REUSE = 0.75  # The share of a fresh choice among the columns in use that each reuse costs.
@@ -37,7 +37,7 @@ class Candidate:
     gram: Array
 
     @classmethod
-    def of(cls, term: Term, sample: Sample, cost: float, tuned: float = 0.5) -> "Candidate":
+    def of(cls, term: Term, sample: WeightedSample, cost: float, tuned: float = 0.5) -> "Candidate":
         """Evaluate a term."""
         basis = sample.whiten(term.basis(sample.x))
         return cls(term, cost, tuned, basis, basis @ basis.T)
@@ -62,7 +62,7 @@ class Offer:
     score: float
 
 
-class Posterior:
+class TermPosterior:
     """The posterior of y = intercept + Σ basisᵀ β + error, with β ~ N(0, noise × prior).
 
     Attributes
@@ -76,7 +76,12 @@ class Posterior:
     """
 
     def __init__(
-        self, sample: Sample, active: tuple[Candidate, ...], basis: Array, gram: Array, prior: Array
+        self,
+        sample: WeightedSample,
+        active: tuple[Candidate, ...],
+        basis: Array,
+        gram: Array,
+        prior: Array,
     ) -> None:
         self.sample, self.active = sample, active
         self._basis, self._gram, self._prior = basis, gram, prior
@@ -92,7 +97,7 @@ class Posterior:
         self.score = float(sample.log_likelihood(self._squares) + self._occam - self.cost)
 
     @classmethod
-    def empty(cls, sample: Sample) -> "Posterior":
+    def empty(cls, sample: WeightedSample) -> "TermPosterior":
         """Start from the intercept alone."""
         return cls(sample, (), np.empty((0, sample.n)), np.empty((0, 0)), np.empty(0))
 
@@ -120,7 +125,7 @@ class Posterior:
         )
         return Offer(candidate, grid[best, 0], evidence[best] + self._occam - cost)
 
-    def accept(self, offer: Offer) -> "Posterior":
+    def accept(self, offer: Offer) -> "TermPosterior":
         """Add a term."""
         new, size = offer.candidate, len(self._basis)
         basis = np.concatenate([self._basis, new.basis])
@@ -129,13 +134,13 @@ class Posterior:
         gram[:, size:] = basis @ new.basis.T
         gram[size:, :size] = gram[:size, size:].T
         prior = np.concatenate([self._prior, np.full(len(new.basis), offer.prior)])
-        return Posterior(self.sample, (*self.active, new), basis, gram, prior)
+        return TermPosterior(self.sample, (*self.active, new), basis, gram, prior)
 
-    def without(self, *removed: Candidate) -> "Posterior":
+    def without(self, *removed: Candidate) -> "TermPosterior":
         """Remove terms."""
         keep = ~self._rows_of(*removed)
         active = tuple(candidate for candidate in self.active if candidate not in removed)
-        return Posterior(
+        return TermPosterior(
             self.sample, active, self._basis[keep], self._gram[keep][:, keep], self._prior[keep]
         )
 
