@@ -9,7 +9,6 @@ from ebformula.learner.covariates import Encoder
 from ebformula.learner.indices import IndexProposer
 from ebformula.learner.linear import Member, fit_mean, fit_ridge
 from ebformula.learner.process import fit_process
-from ebformula.learner.regimes import RegimeProposer
 from ebformula.learner.rules import RuleProposer
 from ebformula.learner.search import as_member, climb
 from ebformula.learner.smooths import LARGEST_TERM, SmoothProposer
@@ -89,5 +88,5 @@ def _search(sample: WeightedSample, encoder: Encoder) -> tuple[list[TermPosterio
     fits.append(climb(empty, [rules], rounds=10))
     fits.append(climb(empty, [indices], rounds=5, rival=max(fit.score for fit in fits)))
     fits.sort(key=lambda fit: fit.score)
-    best = climb(fits[-1], [smooths, rules, indices, RegimeProposer(sample)], rounds=6)
+    best = climb(fits[-1], [smooths, rules, indices], rounds=6)
     return (fits if best is fits[-1] else [*fits, best]), ranked
