@@ -70,12 +70,66 @@ def test_finds_little_in_noise(n, p, rng):
     assert np.mean([error(fit, rng.random((200, p)), 0) for fit in fits]) < 4 / n
 
 
-def test_adds_many_weak_effects_to_a_curve(rng):
-    X = rng.normal(size=(1200, 300))
-    weak = 0.06 * X.sum(axis=1)
-    mean = 3 * np.cos(2 * X[:, 0]) + weak
-    model = StackedRegressor().fit(X[:800], rng.normal(mean[:800], 0.5), 0.25)
-    assert error(model, X[800:], mean[800:]) < 0.5 * weak.var()
+def unexplained(function, X, sd, rng):
+    """Train on all but 2,000 rows, and return the share of the signal's variance missed there."""
+    mean, n = function(X.T), len(X) - 2000
+    model = StackedRegressor().fit(X[:n], rng.normal(mean[:n], sd), sd**2)
+    return error(model, X[n:], mean[n:]) / mean[n:].var()
+
+
+# Each of the next tests has a bound that the stack misses without the member it names.
+
+
+def test_the_mean_steadies_tiny_samples(rng):
+    X, new = rng.random((10, 10)), rng.random((200, 10))
+    noise = rng.normal(size=(800, 10))
+    departures = [error(StackedRegressor().fit(X, y, 1.0), new, y.mean()) for y in noise]
+    assert np.mean(departures) < 0.016
+
+
+def test_ridge_finds_hundreds_of_slopes(rng):
+    assert unexplained(lambda x: x.sum(axis=0), rng.normal(size=(2350, 300)), 1.0, rng) < 0.1
+
+
+def test_ridge_on_warped_columns_finds_many_concave_effects(rng):
+    X = rng.lognormal(0, 1.5, (2150, 60))
+    assert unexplained(lambda x: np.log(x).sum(axis=0), X, 1.0, rng) < 0.15
+
+
+def test_ridge_on_residuals_adds_many_weak_effects_to_a_curve(rng):
+    X = rng.normal(size=(3000, 260))
+    assert unexplained(lambda x: 3 * np.cos(2 * x[0]) + 0.06 * x.sum(axis=0), X, 0.1, rng) < 0.07
+
+
+def test_smooths_find_a_sum_of_curves(rng):
+    X = rng.random((2400, 8))
+    assert unexplained(lambda x: np.sin(12 * x[:6]).sum(axis=0), X, 0.3, rng) < 0.03
+
+
+def test_rules_find_a_box(rng):
+    X = rng.random((2500, 6))
+    assert (
+        unexplained(lambda x: 1.0 * (x[0] > 0.3) * (x[1] < 0.6) * (x[2] > 0.2), X, 0.1, rng) < 0.06
+    )
+
+
+def test_indices_find_a_wave_across_all_columns(rng):
+    X = rng.normal(size=(2400, 8))
+    assert unexplained(lambda x: np.sin(0.6 * x.sum(axis=0)), X, 0.1, rng) < 0.06
+
+
+def test_the_process_finds_ripples(rng):
+    X = rng.random((2500, 2))
+    assert unexplained(lambda x: np.sin(20 * np.hypot(*(x - 0.5))), X, 0.05, rng) < 0.022
+
+
+def test_trees_find_the_largest_column(rng):
+    assert unexplained(lambda x: x.max(axis=0), rng.random((4000, 8)), 0.02, rng) < 0.075
+
+
+def test_trees_on_residuals_find_what_the_search_had_too_few_rows_for(rng, monkeypatch):
+    monkeypatch.setattr(dense, "_SEARCH_ROWS", (300, 300))
+    assert unexplained(lambda x: x.max(axis=0), rng.random((7000, 8)), 0.02, rng) < 0.14
 
 
 def test_weights_by_precision(rng):
