@@ -1,6 +1,6 @@
 """Measure cross-fitting with the default learner, beside the published XGBoost recipe.
 
-Usage: python benchmarks/crossfit_accuracy.py [friedman] [functions] [fresh] [real]
+Usage: python benchmarks/crossfit_accuracy.py [friedman] [functions] [fresh] [real] [members]
 
 EBFORMULA_DATA names the folder that holds communities_crime.csv, and EBFORMULA_REFERENCE the one
 that holds ebcf_friedman_published.csv. Everything runs on one thread.
@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import crossfit_cases as cases
 import numpy as np
@@ -25,11 +26,25 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from threadpoolctl import threadpool_limits
 
 import ebformula
+from ebformula.learner import StackedRegressor, members
+from ebformula.learner.stack import combine
 
 FRIEDMAN_DRAWS = 3
 FUNCTION_DRAWS = {30: 8, 200: 4, 1000: 2}
 CRIME_DRAWS = 4
 MOVIELENS_DRAWS = 20
+MEMBER_DRAWS = 4
+TEST_ROWS = 2000
+
+# For each member: the function that supplies it, and a problem that it suits, with a size.
+MEMBERS = {
+    "ridge": ("fit_ridge", "weak skewed effects", 200),
+    "smooths": ("SmoothProposer.propose", "Friedman", 200),
+    "rules": ("RuleProposer.propose", "tree", 1000),
+    "indices": ("IndexProposer.propose", "rotated ridge", 1000),
+    "Gaussian process": ("fit_process", "ring", 1000),
+    "boosted trees": ("fit_trees", "largest of eight", 4000),
+}
 
 
 class Recipe(RegressorMixin, BaseEstimator):  # type: ignore[misc, unused-ignore]
@@ -105,7 +120,7 @@ def functions(designs: Mapping[str, Design]) -> None:
     """Compare regrets at A = 1, with variances that are equal and that span a factor of 16."""
     settings = [(n, unequal) for n in FUNCTION_DRAWS for unequal in (False, True)]
     print_header("function", *(f"n = {n}" + ", unequal" * unequal for n, unequal in settings))
-    ratios = []
+    ratios: dict[int, list[float]] = {n: [] for n in FUNCTION_DRAWS}
     for number, (name, design) in enumerate(designs.items()):
         cells = []
         for n, unequal in settings:
@@ -113,10 +128,11 @@ def functions(designs: Mapping[str, Design]) -> None:
             seeds = 1000 * number + 100 * unequal + np.arange(FUNCTION_DRAWS[n])
             problems = [cases.simulate(design, n, 1.0, variance, seed) for seed in seeds]
             recipe, ours = (measure(method, problems)[0].mean() for method in (RECIPE, OURS))
-            ratios.append(ours / recipe)
-            cells.append(f"{ratios[-1]:.2f} ({ours:.3f})")
+            ratios[n].append(ours / recipe)
+            cells.append(f"{ours / recipe:.2f} ({ours:.3f})")
         print_row(name, *cells)
-    print_summary("Our regret over the recipe's", ratios)
+    for n, values in ratios.items():
+        print_summary(f"Our regret over the recipe's at n = {n}", values)
 
 
 def real() -> None:
@@ -125,7 +141,7 @@ def real() -> None:
     for name, draw, draws, digits in (
         ("Crime, B = 200", partial(cases.crime, 200), CRIME_DRAWS, 1),
         ("Crime, B = 500", partial(cases.crime, 500), CRIME_DRAWS, 1),
-        ("MovieLens 100k", cases.movielens, MOVIELENS_DRAWS, 4),
+        ("MovieLens sample in dslabs", cases.movielens, MOVIELENS_DRAWS, 4),
     ):
         problems = [draw(seed) for seed in range(draws)]
         direct = np.array([problem.loss(problem.z) for problem in problems])
@@ -135,11 +151,37 @@ def real() -> None:
         print_row(name, draws, *means, f"{change:.{digits}f} ({error:.{digits}f})")
 
 
+def prediction_error(design: Design, n: int) -> float:
+    """Return the learner's mean squared error on new rows, at A = 1 and σ² = 2."""
+    errors = []
+    for seed in range(MEMBER_DRAWS):
+        rng = np.random.default_rng(seed)
+        X, mean = design(rng, n + TEST_ROWS)
+        learner = StackedRegressor().fit(X[:n], rng.normal(mean[:n], np.sqrt(3)), 2.0)
+        errors.append(np.mean((learner.predict(X[n:]) - mean[n:]) ** 2))
+    return float(np.mean(errors))
+
+
+def ablation() -> None:
+    """Compare the learner's errors with and without each member, on the same draws."""
+    designs = {"Friedman": cases.FRIEDMAN} | cases.FUNCTIONS | cases.FRESH_FUNCTIONS
+    designs |= cases.SUITED_FUNCTIONS
+    print_header("member", "function", "n", "error", "error without it")
+    for member, (supplier, name, n) in MEMBERS.items():
+        error = prediction_error(designs[name], n)
+        with (
+            patch(f"ebformula.learner.members.{supplier}", lambda *_: []),
+            patch.object(members, "combine", lambda fits, s: combine([f for f in fits if f], s)),
+        ):
+            print_row(member, name, n, error, prediction_error(designs[name], n))
+
+
 SECTIONS: dict[str, Callable[[], None]] = {
     "friedman": friedman,
     "functions": partial(functions, cases.FUNCTIONS),
     "fresh": partial(functions, cases.FRESH_FUNCTIONS),
     "real": real,
+    "members": ablation,
 }
 
 if __name__ == "__main__":

@@ -72,6 +72,12 @@ def skewed(rng: np.random.Generator, n: int) -> tuple[Array, Array]:
     return X, np.log(X[:, 0]) + 4 * X[:, 1] / (1 + X[:, 1]) + np.sqrt(X[:, 2])
 
 
+def weak_skewed(rng: np.random.Generator, n: int) -> tuple[Array, Array]:
+    """Draw 40 log-normal covariates, each with a weak effect that is linear in its logarithm."""
+    logs = rng.normal(0, 1.5, (n, 40))
+    return np.exp(logs), 0.2 * logs.sum(axis=1)
+
+
 FRIEDMAN = uniform(
     15, lambda x: 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
 )
@@ -104,6 +110,12 @@ FRESH_FUNCTIONS: dict[str, Design] = {
     "faint signal": uniform(10, lambda x: x[0] + 0.5 * np.sin(6 * x[1])),
 }
 
+# Each of these was written to suit one member of the learner, so none is a test of the whole.
+SUITED_FUNCTIONS: dict[str, Design] = {
+    "weak skewed effects": weak_skewed,
+    "largest of eight": uniform(10, lambda x: 20 * x[:8].max(axis=0)),
+}
+
 
 def crime(residents: int, seed: int) -> Problem:
     """Sample residents of each community; the loss is the MSE of the crime rate, times 10⁶."""
@@ -127,7 +139,10 @@ def _ratings() -> pd.DataFrame:
 
 
 def movielens(seed: int) -> Problem:
-    """Rate films by 20% of the users; the loss is the MSE against the other users' means."""
+    """Rate films by 20% of the users; the loss is the MSE against the other users' means.
+
+    The ratings are the sample of MovieLens in R's dslabs package.
+    """
     ratings = _ratings()
     users = ratings["userId"].unique()
     sampled = ratings["userId"].isin(
