@@ -15,7 +15,7 @@ import ebformula as ebf
 
 CLASSICAL = ["reml", "ml", "fh", "prasad-rao", "dl", "mm", "amrl", "ampl", "amrl-yl", "ampl-yl"]
 SURE = ["james-stein", "sureshrink", "sure1", "sure2", "monm", "mon"]
-METHODS = [*CLASSICAL, *SURE, "hb", "spike-slab", "npmle", "crossfit", "auto"]
+METHODS = ["default", *CLASSICAL, *SURE, "hb", "student", "spike-slab", "npmle", "crossfit", "auto"]
 
 
 @cache

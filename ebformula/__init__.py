@@ -17,6 +17,7 @@ from ebformula.estimators.hierarchical import HierarchicalBayes
 from ebformula.estimators.monotone import Mon, MonM
 from ebformula.estimators.npmle import NPMLE
 from ebformula.estimators.spike_slab import SpikeSlab
+from ebformula.estimators.student import StudentT
 from ebformula.estimators.sure import JamesStein, Sure1, Sure2
 from ebformula.estimators.sureshrink import SureShrink
 from ebformula.inference.critical import robust_critical_value
@@ -74,6 +75,7 @@ __all__ = [
     "Risk",
     "Sample",
     "SpikeSlab",
+    "StudentT",
     "Sure1",
     "Sure2",
     "SureShrink",

@@ -21,6 +21,7 @@ from ebformula.numerics.arrays import Indices
 from ebformula.protocol import Estimator, Fit
 from ebformula.report.tables import distinct_names
 from ebformula.results.results import Results
+from ebformula.sample import Sample
 
 Method = str | Estimator
 
@@ -46,7 +47,7 @@ class EBModel:
         A known part of the prior mean.
     scale : array_like, optional
         Covariates of the prior's spread, used as given.
-    transform, zero_se
+    transform, zero_se, loss_weights
         As in `from_formula`.
 
     Examples
@@ -57,6 +58,7 @@ class EBModel:
     """
 
     _reader: Reader
+    _sample: Sample
 
     def __init__(
         self,
@@ -71,10 +73,12 @@ class EBModel:
         scale: Any = None,
         transform: str | None = None,
         zero_se: str | None = None,
+        loss_weights: Any = None,
     ) -> None:
         errors = {"se": se, "n": n, "df": df}
         given = {name: values for name, values in errors.items() if values is not None}
         self._reader = ArrayReader(z, X, given, known, offset, scale, transform, zero_se)
+        self._sample = _weighted(self._reader, loss_weights)
 
     @classmethod
     def from_formula(
@@ -85,6 +89,7 @@ class EBModel:
         scale: str | None = None,
         transform: str | None = None,
         zero_se: str | None = None,
+        loss_weights: Any = None,
     ) -> "EBModel":
         """A model from ``response ~ covariates | standard error``. ``ebf.eb`` is short for this.
 
@@ -104,6 +109,9 @@ class EBModel:
             Fit on this scale. z and se are given, and estimates reported, on the original one.
         zero_se : {"exact", "missing"}, optional
             What a standard error of zero means. By default it is an error.
+        loss_weights : str or array_like, optional
+            A column, or a value for each row: how much each unit's squared error counts in `risk`,
+            `compare`, the SURE rules and ``"auto"``. It never changes a likelihood.
 
         Examples
         --------
@@ -114,6 +122,7 @@ class EBModel:
         """
         model = cls.__new__(cls)
         model._reader = FormulaReader(formula, data, caller_names(), scale, transform, zero_se)
+        model._sample = _weighted(model._reader, loss_weights)
         return model
 
     def __repr__(self) -> str:
@@ -195,7 +204,7 @@ class EBModel:
         return table
 
     def _fit(self, estimator: Estimator) -> Fit:
-        sample = self._reader.sample
+        sample = self._sample
         if sample.units.W is not None and not estimator.uses_scale:
             able = ", ".join(name for name, make in METHODS.items() if make().uses_scale)
             raise InputError(f"{estimator.name} cannot use scale=. Drop it, or use one of {able}.")
@@ -208,3 +217,12 @@ class EBModel:
         return self._reader.frame.labels(
             values, argument, self._reader.layout.subsets[0].positions
         )[0]
+
+
+def _weighted(reader: Reader, loss_weights: Any) -> Sample:
+    if loss_weights is None:
+        return reader.sample
+    weights = reader.frame.weights(loss_weights, "loss_weights", reader.layout.subsets[0].positions)
+    if not weights.any():
+        raise InputError("loss_weights is zero in every fitted row. Some must be positive.")
+    return reader.sample.with_loss_weights(weights)

@@ -98,8 +98,12 @@ class Fit(ABC):
         return self.predict(rows) if rows.observed else self.predict_unsampled(rows)
 
     def refit(self, responses: Array) -> "Fit":
-        """Tune again to a batch of responses, as the bootstrap does."""
+        """Tune again to a batch of responses, as the risk's probes do."""
         return self.estimator.fit(self.sample.with_responses(responses))
+
+    def resample(self, responses: Array) -> "Fit":
+        """The same for responses that the bootstrap drew from the generator."""
+        return self.refit(responses)
 
     @property
     def jumps(self) -> bool:
@@ -127,6 +131,10 @@ class Fit(ABC):
     def generator(self) -> "Fit | None":
         """The fit whose prior the bootstrap draws from; by default, REML's."""
         return None
+
+    def normal_model(self) -> "Fit | None":
+        """For a generator: the fit with a normal prior that it is, or is built on."""
+        return self if self.posterior().normal is not None else None
 
     @property
     def supported(self) -> bool:

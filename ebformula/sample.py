@@ -12,6 +12,9 @@ from ebformula.numerics.basis import Basis
 from ebformula.numerics.compression import Compression, Profile
 from ebformula.numerics.isotonic import VarianceOrder
 
+# Stands for a weight of zero, which would leave undefined a coefficient that only such units have.
+LEAST_LOSS_WEIGHT = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class Units:
@@ -27,12 +30,15 @@ class Units:
         Covariates of the prior's spread.
     errors : ErrorModel
         What else is known about z given θ.
+    loss_weights : ndarray, (n,), or None
+        How much each unit's squared error counts. They are positive; None means equally.
     """
 
     variance: Array
     X: Matrix
     W: Array | None = None
     errors: ErrorModel = field(default_factory=ErrorModel)
+    loss_weights: Array | None = None
 
     @cached_property
     def basis(self) -> Basis:
@@ -51,15 +57,30 @@ class Units:
         return Compression(self.basis, self.variance)
 
     @cached_property
+    def loss_compression(self) -> Compression:
+        """The same, for sums that are weighted as the loss is."""
+        if self.loss_weights is None:
+            return self.compression
+        return Compression(self.basis, self.variance, self.loss_weights)
+
+    @cached_property
     def variance_order(self) -> VarianceOrder:
         """The units in order of variance."""
         return VarianceOrder.of(self.variance)
 
     @cached_property
     def leverage(self) -> Array:
-        """The diagonal of the ordinary least-squares hat matrix."""
-        ordinary = self.compression.factor(np.ones((1, len(self.compression.nodes))))
-        return self.basis.leverage(ordinary)[0]
+        """The diagonal of the hat matrix of least squares, with any loss weights."""
+        units = self.loss_compression
+        return units.weigh(self.basis.leverage(units.factor(np.ones((1, len(units.nodes)))))[0])
+
+    def weigh(self, values: Array) -> Array:
+        """(..., n) values times any loss weights."""
+        return values if self.loss_weights is None else values * self.loss_weights
+
+    def average(self, values: Array) -> Array:
+        """The mean of (..., n) values, weighted as the loss is."""
+        return np.average(values, axis=-1, weights=self.loss_weights)
 
     def basis_for(self, other: "Units") -> Basis:
         """Other units' covariates, in the coordinates of these."""
@@ -67,8 +88,8 @@ class Units:
 
     def take(self, rows: slice | Indices) -> "Units":
         """Some of the units."""
-        W = None if self.W is None else self.W[rows]
-        return Units(self.variance[rows], self.X[rows], W, self.errors.take(rows))
+        W, weights = (None if x is None else x[rows] for x in (self.W, self.loss_weights))
+        return Units(self.variance[rows], self.X[rows], W, self.errors.take(rows), weights)
 
     def without_covariates(self) -> "Units":
         """The same units under `z ~ 0`."""
@@ -135,6 +156,11 @@ class Sample:
         if variance is self.variance and errors is self.errors:
             return self
         return Sample(self.z, replace(self.units, variance=variance, errors=errors))
+
+    def with_loss_weights(self, weights: Array) -> "Sample":
+        """The same units, with errors that count in proportion to these weights."""
+        weights = np.maximum(weights / weights.mean(), LEAST_LOSS_WEIGHT)
+        return Sample(self.z, replace(self.units, loss_weights=weights))
 
     def calibrated(self) -> "Sample":
         """The sample with the variances that its error model learns from it."""

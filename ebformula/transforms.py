@@ -86,14 +86,15 @@ class Log(DeltaTransform):
     def tame(self, distributions: Distributions, variance: Array, largest: float) -> Distributions:
         """Under a heavy tail E exp θ is infinite, so wide components are narrowed.
 
-        One that is wider than the unit's whole `variance` lifts its mean at most halfway to the
-        `largest` direct estimate.
+        None lifts its mean above the `largest` direct estimate, and one that is wider than the
+        unit's whole `variance` lifts it at most halfway there.
         """
-        own = np.broadcast_to(np.maximum(variance, _ORDINARY), (len(variance), distributions.n))
+        own = np.broadcast_to(variance, (len(variance), distributions.n))
 
         def at(rows: slice) -> Mixture:
             mixture = distributions.at(rows)
-            most = np.maximum(own[:, None, rows], largest - mixture.means)
+            room = largest - mixture.means
+            most = np.maximum(np.clip(own[:, None, rows], room, 2 * room), _ORDINARY)
             return replace(mixture, variances=np.minimum(mixture.variances, most))
 
         return replace(distributions, at=at)

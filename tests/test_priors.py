@@ -145,11 +145,15 @@ def test_spike_and_slab_against_a_general_optimiser():
     )
     z, se, w = data["z"], data["se"], data["w"]
 
+    # The tail that the manual states, about the median.
+    unit = max(np.median((z - 2.03) ** 2) / 0.455, np.median(se**2))
+    tail = stats.t.pdf(z, 3, 2.03, np.sqrt(36 * unit + se**2)) / 4 / (len(z) + 10)
+
     def criterion(parameters):
         mean, log_spread, *alpha = parameters
         null, slab = special.expit(alpha[0] + alpha[1] * w), np.sqrt(se**2 + np.exp(log_spread))
         density = null * stats.norm.pdf(z, mean, se) + (1 - null) * stats.norm.pdf(z, mean, slab)
-        return -np.log(density).sum() - np.mean(np.log(null * (1 - null)))
+        return -np.log(density + tail).sum() - np.mean(np.log(null * (1 - null)))
 
     best = optimize.minimize(criterion, [2, 2, 1, 1]).x
     hessian = optimize.approx_fprime(
@@ -232,4 +236,4 @@ def test_a_prior_that_the_data_do_not_support_claims_no_certainty(method):
 
 def test_a_unit_that_dominates_the_risk_is_pointed_out(data):
     data.loc[0, ["z", "se"]] = 70, 100
-    assert "dominates the risk" in ebf.eb("z ~ 1 | se", data).fit("sure2").summary().extra_txt
+    assert "loss_weights=" in ebf.eb("z ~ 1 | se", data).fit("sure2").summary().extra_txt

@@ -89,7 +89,9 @@ def test_log(data, method):
     data.loc[3, "z"] = np.nan
     results = ebf.eb("exp(z) ~ x | se * exp(z)", data, transform="log").fit(method)
     inner = ebf.eb("z ~ x | se", data).fit(method)
-    expected = expectation(np.exp, inner.fittedvalues.to_numpy(), inner.mse.to_numpy())
+    # A bootstrapped MSE is noisy, so such a method is corrected with REML's.
+    steady = inner if method == "ml" else inner.model.fit("reml")
+    expected = expectation(np.exp, inner.fittedvalues.to_numpy(), steady.mse.to_numpy())
     assert_allclose(results.fittedvalues, expected)
     assert_allclose(results.mse, expected**2 * inner.mse)
     assert_allclose(results.summary_frame().ci_lower, np.exp(inner.summary_frame().ci_lower))

@@ -1,6 +1,7 @@
 """Quick versions of the studies in benchmarks/uncertainty.py, and the bootstrap's machinery."""
 
 import io
+import re
 from dataclasses import dataclass
 
 import joblib
@@ -53,7 +54,9 @@ def test_a_negative_risk_is_explained():
     results = ebf.EBModel([0.5, -0.4, 0.3, -0.6, 0.1, 0.2, -0.3, 0.4], se=1.0).fit()
     with pytest.warns(ebf.EBFormulaWarning, match="negative.*noise"):
         assert results.risk().estimate < 0
-    assert "negative" in results.summary().extra_txt
+    assert re.search(
+        r"Risk +at most [\d.]+; direct, 1\n.*from .* to 100% less", str(results.summary())
+    )
 
 
 @pytest.mark.parametrize("method", ["reml", "sure1", "monm", "james-stein", "crossfit", "hb"])

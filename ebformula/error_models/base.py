@@ -86,6 +86,10 @@ class ErrorModel:
             return 1.0
         return float(stdtrit(2 / self.level_variance, 1 - alpha / 2) / normal_quantile(alpha))
 
+    def cautious_variance(self, variance: Array) -> Array:
+        """The variance against which a reading must stand out, to be taken for a true outlier."""
+        return variance
+
     def direct_variance(self, z: Array, variance: Array) -> Array:
         """An unbiased estimate of Var z, which is the risk of not shrinking."""
         return variance

@@ -44,12 +44,15 @@ class EstimatedErrors(ErrorModel):
         return v / other.size, replace(other, pool=self.pool, doubt=doubt)
 
     def describe(self) -> str:
-        """How much of a typical unit's variance is its own."""
+        """How far a typical unit's variance was pooled."""
         assert self.pool is not None
         events = self.pool.tau_squared * self.df / 2
         freed = ", freed of z's noise" * any(self.pool.slopes[1:])
-        own = np.median(events / (1 + events))
-        return f"estimated{freed}, and pooled: a typical unit's own counts for {own:.0%}"
+        return f"estimated{freed}, and pooled by {np.median(1 / (1 + events)):.0%}"
+
+    def cautious_variance(self, variance: Array) -> Array:
+        """At least the unit's own se²: one wild draw makes both a far reading and a large se."""
+        return np.maximum(variance, self.y / self.size)
 
     def simulate(self, mean: Array, A: Array | float, variance: Array, normals: Normals) -> Array:
         """Draw the true variances from their posteriors, and then z."""

@@ -3,44 +3,57 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ebformula.errors import InputError
 from ebformula.estimators.checked import Checked
 from ebformula.estimators.crossfit import CrossFit
-from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.guarded import GuardedNormal, guard, normal_of, tail_of
 from ebformula.estimators.monotone import MonM
 from ebformula.estimators.npmle import NPMLE
 from ebformula.estimators.precision_trend import WithPrecision
 from ebformula.estimators.rules import find_rule
+from ebformula.estimators.separately import Separately
+from ebformula.estimators.student import StudentT
+from ebformula.estimators.support import gain
 from ebformula.estimators.sure import Sure2
 from ebformula.estimators.training import varying_columns
 from ebformula.inference.replicates import Replication
-from ebformula.inference.risk import RiskProbe
+from ebformula.inference.risk import RiskProbe, balanced_weights, difference_variance
 from ebformula.numerics.arrays import Array, transpose
 from ebformula.numerics.simplex import simplex_quadratic
-from ebformula.posteriors.base import LinearPosterior, Posterior
+from ebformula.posteriors.average import AveragePosterior
+from ebformula.posteriors.base import Posterior
+from ebformula.posteriors.mixture import Tail
 from ebformula.protocol import Details, Estimator, Fit, Labeller
-from ebformula.sample import Sample
+from ebformula.sample import Sample, Units
 
 _NPMLE_FROM = 1_000  # units; with fewer, its tuning costs more than it can gain
+_STUDENT_FROM = 8
+_WORTHWHILE = 1.0  # the log-likelihood that a Student prior must gain to be a candidate
+_NARROW = 30.0  # the largest σ², over A + median σ², at which monm is still a candidate
 _SMOOTHING = 0.25
+_CAUTION = 2.0  # standard errors
 
 
 @dataclass(frozen=True, eq=False)
 class Auto(Estimator):
     """Average candidate rules, with the convex weights that minimise the average's estimated risk.
 
-    Each candidate is charged for its own tuning, as in `Results.risk`. A quarter of the criterion
-    is the weighted mean of the candidates' own risks, which stops the weights from chasing noise
-    (Q-aggregation; Dai, Rigollet and Zhang 2012).
+    It starts from the default method, and leaves it only on evidence. Each candidate is charged for
+    its own tuning, as in `Results.risk`, and for two standard errors of its difference from the
+    first, until its gain is clear. Errors are weighted by 1/(A + σ² + median σ²), so that a few noisy units cannot decide.
+    A quarter of the criterion is the weighted mean of the candidates' own risks, which stops the
+    weights from chasing noise (Q-aggregation; Dai, Rigollet and Zhang 2012).
 
     Parameters
     ----------
     candidates : sequence of str or Estimator, optional
-        By default ``reml``, ``sure2`` and ``monm``, each with and without a spline in log(se);
-        ``crossfit`` where there are covariates; and ``npmle`` from 1,000 units.
+        By default: the default method, ``sure2`` and ``monm``, and each with a spline in log(se)
+        if that is known or comes from a sample size; ``crossfit`` where there are covariates; and
+        ``student`` and ``npmle`` where they raise the likelihood. That average gets a heavy tail.
     seed : int
         Seeds the estimates of the candidates' tuning costs, and the default cross-fit.
 
@@ -85,45 +98,52 @@ class Auto(Estimator):
 
     def fit(self, sample: Sample) -> Fit:
         """Fit the candidates, measure what their tuning costs, and weigh them."""
+        if len(sample.z) > 1:
+            each = [self.fit(sample.with_responses(z[None])) for z in sample.z]
+            return Separately(self, sample, each)
         start = Checked().fit(sample) if sample.X.shape[1] < sample.n else None
         sample = sample if start is None else start.sample
-        candidates = list(map(find_rule, self.candidates or self._defaults(sample, start)))
-        fits = [candidate.fit(sample) for candidate in candidates]
+        A = 0.0 if start is None else normal_of(start.posterior()).A[0]
+        judged = sample.with_loss_weights(balanced_weights(sample, A))
+        if self.candidates is None:
+            fits = self._default_fits(judged, start)
+        else:
+            fits = [find_rule(candidate).fit(sample) for candidate in self.candidates]
         # A probe's noise is a few degrees of freedom at any n, so few are needed when n is large.
-        replication = Replication(
-            int(np.clip(30_000 // sample.n, 6, 48)), self.seed + 1, progress=False
-        )
-        each = (
-            [fits]
-            if len(sample.z) == 1
-            else [
-                [candidate.fit(sample.with_responses(z[None])) for candidate in candidates]
-                for z in sample.z
-            ]
-        )
-        costs = np.array(
-            [[np.nanmean(RiskProbe.of(fit, replication).costs) for fit in row] for row in each]
-        )
-        return AutoFit.weigh(self, sample, fits, costs)
+        probes = Replication(int(np.clip(30_000 // sample.n, 6, 48)), self.seed + 1, progress=False)
+        costs = np.array([RiskProbe.of(fit, probes, truth=judged).cost for fit in fits])
+        guarded = self.candidates is None and start is not None
+        return AutoFit.weigh(self, sample, fits, costs, judged.units, guarded)
 
-    def _defaults(self, sample: Sample, start: Fit | None) -> list[Estimator]:
-        rules: list[Estimator] = [
-            FayHerriot() if start is None else start.estimator,
-            Sure2(),
-            MonM(),
-        ]
-        spare = sample.n - sample.X.shape[1]
-        candidates = list(rules) if spare > 0 else []
-        predictor = sample.errors.predictor
-        informative = predictor is not None and np.ptp(np.log(predictor)) > 1e-6
-        if spare >= 20 and informative:
-            candidates.append(WithPrecision(FayHerriot(), 1))
-            candidates += [WithPrecision(rule, 3 if spare < 2000 else 5) for rule in rules]
-        if spare <= 0 or (sample.n >= 25 and len(varying_columns(sample.X))):
-            candidates.append(CrossFit(seed=self.seed))
-        if spare >= _NPMLE_FROM:
-            candidates.append(NPMLE())
-        return candidates
+    def _default_fits(self, sample: Sample, start: Fit | None) -> list[Fit]:
+        if start is None:
+            return [CrossFit(seed=self.seed).fit(sample)]
+        spare, predictor = sample.n - sample.X.shape[1], sample.errors.predictor
+        A = np.median(normal_of(start.posterior()).A)
+        # A step function could leave a very noisy unit with the γ of the rest, and a huge error.
+        narrow = sample.variance.max() < _NARROW * (A + np.median(sample.variance))
+        normal, rules = Checked(noise=False), [Sure2(), *[MonM()] * bool(narrow)]
+        others: list[Estimator] = list(rules)
+        if spare >= 20 and predictor is not None and np.ptp(np.log(predictor)) > 1e-6:
+            others.append(WithPrecision(normal, 1))
+            others += [WithPrecision(rule, 3 if spare < 2000 else 5) for rule in [normal, *rules]]
+        if sample.n >= 25 and len(varying_columns(sample.X)):
+            others.append(CrossFit(seed=self.seed))
+        fits = [start, *(estimator.fit(sample) for estimator in others)]
+        if spare >= _STUDENT_FROM:
+            fits += _flexible_fits(sample, start, with_npmle=spare >= _NPMLE_FROM)
+        return fits
+
+
+def _flexible_fits(sample: Sample, start: Fit, with_npmle: bool) -> list[Fit]:
+    """The fits of other priors that raise the likelihood, even with the errors at their largest."""
+    cautious = sample.with_errors(sample.errors.cautious_variance(sample.variance), sample.errors)
+    normal, fits = start if cautious is sample else start.estimator.fit(cautious), []
+    needed = [(StudentT(), _WORTHWHILE), (NPMLE(), np.log(sample.n))]
+    for estimator, least in needed[: 1 + with_npmle]:
+        if gain(fit := estimator.fit(cautious), normal) > least:
+            fits.append(fit if cautious is sample else estimator.fit(sample))
+    return fits
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,52 +151,66 @@ class AutoFit(Fit):
     """Fitted candidates and their weights."""
 
     fits: Sequence[Fit]
-    costs: Array  # (B, K) the risk that each candidate's tuning adds
+    costs: Array  # (K,) the risk that each candidate's tuning adds
+    judged: Units  # with the loss weights that the candidates are judged by
     weights: Array  # (B, K)
-    fitted: "AveragePosterior"
+    tail: Tail | None  # beyond the first candidate's normal prior
+    parts: Sequence[Posterior]  # each candidate's, for the fitted units
 
     @classmethod
     def weigh(
-        cls, estimator: Estimator, sample: Sample, fits: Sequence[Fit], costs: Array
+        cls,
+        estimator: Estimator,
+        sample: Sample,
+        fits: Sequence[Fit],
+        costs: Array,
+        judged: Units,
+        guarded: bool,
     ) -> "AutoFit":
         """Minimise the criterion, which is quadratic in the weights."""
-        parts = [fit.posterior() for fit in fits]
-        risks = np.stack([part.sure() for part in parts], axis=1) + costs
+        parts, scored = [fit.posterior() for fit in fits], Sample(sample.z, judged)
+        risks = costs + np.stack([judged.average(part.losses()) for part in parts], axis=1)
+        doubts = np.stack([difference_variance(scored, part, parts[0]) for part in parts], axis=1)
+        # The charge fades once a gain is beyond its standard error, or clear gains would be halved.
+        risks += _CAUTION * doubts / np.maximum(np.sqrt(doubts) + 1e-300, risks[:, :1] - risks)
         # The average's risk is the mean of the risks, less the candidates' spread about it.
         gaps = np.stack([part.mean - parts[0].mean for part in parts], axis=1)
-        gram = (1 - _SMOOTHING) * gaps @ transpose(gaps) / sample.n
+        gram = (1 - _SMOOTHING) * judged.weigh(gaps) @ transpose(gaps) / sample.n
         gains = gram.diagonal(axis1=1, axis2=2) - risks + risks.min(axis=1, keepdims=True)
-        sizes = (
-            np.trace(gram, axis1=1, axis2=2)
-            + np.ptp(risks, axis=1)
-            + 1e-12 * sample.variance.mean()
-        )
-        weights = np.stack(
-            [
-                simplex_quadratic(2 * G / size, c / size)
-                for G, c, size in zip(gram, gains, sizes, strict=True)
-            ]
-        )
-        return cls(
-            estimator, sample, fits, costs, weights, AveragePosterior.of(sample, parts, weights)
-        )
+        sizes = np.trace(gram, axis1=1, axis2=2) + np.ptp(risks, axis=1)
+        sizes += 1e-12 * judged.average(sample.variance)
+        problems = zip(gram, gains, sizes, strict=True)
+        weights = np.stack([simplex_quadratic(2 * G / size, c / size) for G, c, size in problems])
+        tail = tail_of(normal_of(parts[0])) if guarded else None
+        return cls(estimator, sample, fits, costs, judged, weights, tail, parts)
 
     def posterior(self) -> Posterior:
         """The average of the candidates' estimates."""
-        return self.fitted
+        return self._fitted
+
+    @cached_property
+    def _fitted(self) -> Posterior:
+        return self._average(self.sample, self.parts.__getitem__)
 
     def predict(self, sample: Sample) -> Posterior:
         """The same average for new units."""
-        return self._average(sample, lambda fit: fit.predict(sample))
+        return self._average(sample, lambda k: self.fits[k].predict(sample))
 
     def predict_unsampled(self, sample: Sample) -> Posterior:
         """The average of predictions that do not use σ."""
-        return self._average(sample, lambda fit: fit.predict_unsampled(sample))
+        return self._average(sample, lambda k: self.fits[k].predict_unsampled(sample))
 
     def refit(self, responses: Array) -> Fit:
         """Refit the candidates and choose the weights again, at the same tuning costs."""
-        fits = [fit.refit(responses) for fit in self.fits]
-        return self.weigh(self.estimator, self.sample.with_responses(responses), fits, self.costs)
+        return self._reweigh(responses, [fit.refit(responses) for fit in self.fits])
+
+    def resample(self, responses: Array) -> Fit:
+        """The same, in the bootstrap."""
+        return self._reweigh(responses, [fit.resample(responses) for fit in self.fits])
+
+    def _reweigh(self, responses: Array, fits: list[Fit]) -> Fit:
+        sample, guarded = self.sample.with_responses(responses), self.tail is not None
+        return self.weigh(self.estimator, sample, fits, self.costs, self.judged, guarded)
 
     @property
     def jumps(self) -> bool:
@@ -191,7 +225,10 @@ class AutoFit(Fit):
     def generator(self) -> Fit | None:
         """The prior of the candidate with the most weight."""
         leader = self.fits[int(self.weights[0].argmax())]
-        return leader.generator()
+        if self.tail is None:
+            return leader.generator()
+        generator = leader.generator() or self.fits[0]
+        return GuardedNormal.of(generator) if generator.normal_model() is generator else generator
 
     def prior_mean_variance(self, rows: Sample | None) -> Array:
         """The weighted mean of the candidates', which bounds that of their average."""
@@ -210,48 +247,13 @@ class AutoFit(Fit):
         weights: dict[str, float] = defaultdict(float)
         for weight, fit in zip(self.weights[0], self.fits, strict=True):
             weights[fit.estimator.name] += float(weight)
-        return Details({"Weights": dict(weights)})
+        used = {name: weight for name, weight in weights.items() if weight > 0}
+        return Details({"Weights": used}, self.fits[0].details().notes)
 
-    def _average(self, sample: Sample, part: Callable[[Fit], Posterior]) -> Posterior:
+    def _average(self, sample: Sample, part: Callable[[int], Posterior]) -> Posterior:
         used = np.flatnonzero(self.weights.any(axis=0)).tolist()
-        return AveragePosterior.of(
-            sample, [part(self.fits[k]) for k in used], self.weights[:, used]
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class AveragePosterior(Posterior):
-    """A weighted average of estimates."""
-
-    parts: Sequence[Posterior]
-    weights: Array  # (B, K)
-
-    @classmethod
-    def of(cls, sample: Sample, parts: Sequence[Posterior], weights: Array) -> "AveragePosterior":
-        """Average the estimates, the prior means and γ."""
-        mean, prior_mean, gamma = (
-            _mix(weights, [getattr(part, name) for part in parts])
-            for name in ("mean", "prior_mean", "gamma")
-        )
-        return cls(sample, mean, prior_mean, gamma, parts, weights)
-
-    @property
-    def linear(self) -> LinearPosterior | None:
-        """The average of the linear candidates, if they hold most of the weight."""
-        rules = [part.linear for part in self.parts]
-        weights = self.weights[:, [rule is not None for rule in rules]]
-        if weights.sum(axis=1).min() < 0.5:
-            return None
-        weights, linear = weights / weights.sum(axis=1, keepdims=True), list(filter(None, rules))
-        # The tiny term gives a unit that no candidate shrinks a prior mean all the same.
-        shrinkage = [1 - rule.gamma + 1e-12 for rule in linear]
-        pulled = _mix(
-            weights, [b * rule.prior_mean for b, rule in zip(shrinkage, linear, strict=True)]
-        )
-        gamma = _mix(weights, [rule.gamma for rule in linear])
-        return LinearPosterior.of(self.sample, pulled / _mix(weights, shrinkage), gamma)
-
-
-def _mix(weights: Array, values: Sequence[Array]) -> Array:
-    terms = (weight[:, None] * value for weight, value in zip(weights.T, values, strict=True))
-    return sum(terms, start=np.zeros((1, 1)))
+        average = AveragePosterior.of(sample, list(map(part, used)), self.weights[:, used])
+        if self.tail is None or not sample.observed:
+            return average
+        mean, gamma = guard(average, normal_of(part(0)), self.tail)
+        return replace(average, mean=mean, gamma=gamma)

@@ -7,6 +7,8 @@ import numpy as np
 from ebformula.error_models.noisy import NoisyErrors
 from ebformula.estimators.fay_herriot import FayHerriot, FayHerriotFit
 from ebformula.estimators.growing import GrowingVariance
+from ebformula.estimators.guarded import normal_of
+from ebformula.estimators.separately import Separately
 from ebformula.estimators.variance import ceiling, weighted_deviance
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.compression import Profile
@@ -27,7 +29,7 @@ class Checked(Estimator):
 
     Var z may grow faster than A + σ², because the effects grow with size: then
     log A = a + s·log σ². Or it may grow more slowly, because standard errors of unknown origin are
-    noisy: then σ² is in proportion to (se²)^w, with w < 1. In a batch, the first response decides.
+    noisy: then σ² is in proportion to (se²)^w, with w < 1.
 
     Parameters
     ----------
@@ -49,6 +51,10 @@ class Checked(Estimator):
 
     def fit(self, sample: Sample) -> Fit:
         """Screen each departure by its score, and fit those that may be real."""
+        if len(sample.z) > 1:
+            return Separately(
+                self, sample, [self.fit(sample.with_responses(z[None])) for z in sample.z]
+            )
         if sample.units.W is not None:
             return FayHerriot().fit(sample)
         profile = sample.profile()
@@ -62,12 +68,14 @@ class Checked(Estimator):
         gains: list[tuple[float, Fit]] = [(_CLEAR, plain)]
         if max(with_log, with_variance) > screen:
             growing = GrowingVariance().fit(sample)
-            gains.append((growing.gain_over(plain.A[0]) * (growing.line[0, 1] > 0), growing))
+            gain = growing.gain_over(plain.A[0]) * (growing.line[0, 1] > 0)
+            gains.append((gain / _inflation(growing), growing))
         may_be_noisy = self.noise and sample.errors.of_unknown_origin
         if may_be_noisy and max(flatness, -with_variance) > screen:
             gain, power = _best_power(profile)
             if gain > _CLEAR:
-                gains.append((gain, _OnFlattened().fit(_flattened(sample, power))))
+                flattened = _OnFlattened().fit(_flattened(sample, power))
+                gains.append((gain / _inflation(flattened), flattened))
         return max(gains, key=lambda pair: pair[0])[1]
 
 
@@ -77,6 +85,13 @@ class _OnFlattened(FayHerriot):
     @property
     def name(self) -> str:
         return "reml, noisy se"
+
+
+def _inflation(fit: Fit) -> float:
+    """(kurtosis − 1)/2 of the residuals: the factor by which heavy tails inflate a gain."""
+    normal = normal_of(fit.posterior())
+    squares = (normal.sample.z - normal.prior_mean)[0] ** 2 / (normal.A + normal.sample.variance)[0]
+    return max(float(squares.var() / max(squares.mean() ** 2, 1e-30)) / 2, 1.0)
 
 
 def _scores(fit: FayHerriotFit, profile: Profile) -> Array:

@@ -1,13 +1,13 @@
 """Empirical Bayes with cross-fitting (Ignatiadis and Wager 2019)."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ebformula.errors import InputError, check_count
-from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.fay_herriot import FayHerriot, FayHerriotFit
 from ebformula.estimators.folds import SAFE_SIZE, Split, make_splits
 from ebformula.estimators.sure import Sure1
 from ebformula.estimators.training import Predictor, train, varying_columns
@@ -18,6 +18,7 @@ from ebformula.protocol import Details, Estimator, Fit, Labeller
 from ebformula.sample import Sample, Units
 
 _HEAVY_UNITS = 5_000
+_UNITS_PER_COLUMN = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +143,7 @@ class CrossFitted(Fit):
 
     folds: tuple[_Fold, ...]
     A_values: tuple[Array, ...]
+    drift: FayHerriotFit | None = None  # in the bootstrap, how the learners would have moved
 
     @classmethod
     def tune(cls, estimator: Estimator, sample: Sample, folds: tuple[_Fold, ...]) -> "CrossFitted":
@@ -151,6 +153,23 @@ class CrossFitted(Fit):
     def refit(self, responses: Array) -> Fit:
         """Choose the A again. The learners stay: a unit's own z never reaches its prior mean."""
         return self.tune(self.estimator, self.sample.with_responses(responses), self.folds)
+
+    def resample(self, responses: Array) -> Fit:
+        """Also move the learners, as a linear regression would move: units share that error."""
+        residuals = Sample(responses - self.posterior().prior_mean, self._stand_in)
+        drift = FayHerriot().fit_constant(residuals)
+        shift = drift.trend(residuals)
+        folds = tuple(replace(x, means=x.means + shift[:, x.split.test]) for x in self.folds)
+        moved = self.tune(self.estimator, self.sample.with_responses(responses), folds)
+        return replace(moved, drift=drift)
+
+    @cached_property
+    def _stand_in(self) -> Units:
+        """The units under a regression that is as steady as a learner would be."""
+        units = replace(self.sample.units, W=None)
+        if _UNITS_PER_COLUMN * units.X.shape[1] <= self.sample.n:
+            return units
+        return replace(units, X=np.ones((self.sample.n, min(units.X.shape[1], 1))))
 
     @property
     def jumps(self) -> bool:
@@ -175,7 +194,13 @@ class CrossFitted(Fit):
     def trend(self, sample: Sample) -> Array:
         """The learners' average prediction for new units."""
         means = [[predictor(sample.X) for predictor in fold.predictors] for fold in self._shrinking]
-        return np.mean(means, axis=0)
+        if self.drift is None:
+            return np.mean(means, axis=0)
+        if self.drift.sample.X is not self.sample.X:
+            sample = Sample(
+                sample.z, replace(sample.units, X=np.ones((sample.n, self.drift.sample.X.shape[1])))
+            )
+        return np.mean(means, axis=0) + self.drift.trend(sample)
 
     def predict(self, sample: Sample) -> RidgePosterior:
         """Shrink new units towards the learners' average, with the folds' average A."""
@@ -186,10 +211,15 @@ class CrossFitted(Fit):
         return self._finite_A_values.mean() / (self._finite_A_values.mean() + variance)
 
     def generator(self) -> "_AboutLearners":
-        """θ ~ N(m, A) about the out-of-fold means, where A includes the learner's error."""
+        """θ ~ N(m, A) about the out-of-fold means, where A includes most of the learner's error.
+
+        What `resample` adds of that error is taken out, so that it is not counted twice.
+        """
         prior_mean = self.posterior().prior_mean
         residuals = Sample(self.sample.z - prior_mean, self.sample.units.without_covariates())
         A = FayHerriot().fit_constant(residuals).A[:, None]
+        weights = 1 / (A + self.sample.variance)
+        A = np.maximum(A - self._stand_in.basis.rank / weights.sum(), A / 2)
         return _AboutLearners(self.estimator, self.sample, self, prior_mean, A)
 
     def details(self) -> Details:

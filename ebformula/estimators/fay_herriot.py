@@ -94,6 +94,10 @@ class FayHerriotFit(RegressionFit):
         """The model has a prior of its own."""
         return self
 
+    def normal_model(self) -> Fit:
+        """The fit itself."""
+        return self
+
     def covariance(self) -> Array:
         """(X′V⁻¹X)⁻¹."""
         units = self.sample.units.compression
@@ -101,23 +105,29 @@ class FayHerriotFit(RegressionFit):
 
     def mse(self, rows: Sample | None) -> Array:
         """g1 + g2 + 2·g3 − bias, which is A + h − bias for a unit that was not sampled."""
-        A, (noise, _) = self.A[0], self._asymptotics
+        A = self.A[0]
 
         def total(variance: Array, h: Array) -> Array:
-            b = 1 / (1 + A / variance)
-            return A * b + b**2 * (h + noise / (A + variance)) + self._correction(variance)
+            b, g3, correction = self._second_order(variance)
+            return b * (A + b * h) + g3 + correction
 
         fitted = self._fitted_variance(self.coefficients(), rows)
         return in_pieces(total, (rows or self.sample).variance, fitted)
 
     def variance_correction(self, rows: Sample | None) -> Array:
         """g3 − bias, which cannot take g1 below zero."""
-        return self._correction((rows or self.sample).variance)
+        return self._second_order((rows or self.sample).variance)[2]
 
-    def _correction(self, variance: Array) -> Array:
+    def _second_order(self, variance: Array) -> tuple[Array, Array, Array]:
+        """b, g3 and g3 − bias.
+
+        The expansion fails where A's error is as large as A + σ². But γ is at most 1, so neither
+        term can add more than half of what separates g1 from σ².
+        """
         A, (noise, bias) = self.A[0], self._asymptotics
-        b = 1 / (1 + A / variance)
-        return b * np.maximum(b * (noise / (A + variance) - bias), -A)
+        b, total = 1 / (1 + A / variance), A + variance
+        g3 = np.minimum(noise / total, total / 2)
+        return b, b**2 * g3, b * np.maximum(b * np.minimum(g3 - bias, total / 2), -A)
 
     @cached_property
     def _asymptotics(self) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """Effects whose spread grows with their standard errors, as those of totals do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,7 +47,8 @@ class GrowingFit(LocationScaleFit):
         least = 1e-9 * self.sample.variance.min()
         flat = self.criterion.scale.cross(np.full((1, self.sample.n), np.log(constant + least)))
         ours, theirs = (
-            self.criterion.evaluate(x[:1], self.sample.z[:1])[0] for x in (self.alpha, flat)
+            replace(self.criterion, ridge=0 * self.criterion.ridge).evaluate(x[:1], np.arange(1))[0]
+            for x in (self.alpha, flat)
         )
         return float(2 * (ours - theirs)[0])
 

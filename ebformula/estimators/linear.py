@@ -4,6 +4,8 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from ebformula.errors import InputError
 from ebformula.numerics.arrays import Array
 from ebformula.protocol import Coefficients, Fit
@@ -47,3 +49,14 @@ def stein_freedom(sample: Sample, method: str) -> int:
             f'{sample.n}. Drop terms from the formula, or use "reml".'
         )
     return sample.n - rank - 2
+
+
+def median_fit(sample: Sample) -> Array:
+    """Nearly least absolute deviations, which a few far units cannot move."""
+    basis, se = sample.units.basis, np.sqrt(sample.variance)
+    beta = np.zeros((len(sample.z), basis.rank))
+    for _ in range(12 if basis.rank else 0):
+        beta = basis.solve(
+            sample.z, 1 / (se * np.maximum(np.abs(sample.z - basis.times(beta)), se))
+        )
+    return beta

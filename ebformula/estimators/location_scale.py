@@ -1,6 +1,6 @@
 """The Fay-Herriot model with covariates for the spread: θ_i ~ N(x_i′β, exp(w_i′α))."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
 _MAX_LOG = 200.0  # keeps exp() finite however far α runs
+_ROUNDS = 100
+_MOST_TILTED = 5  # coefficients; two more starts for each would cost too much beyond this
+_LOOSE = 30.0  # a standard error of log A at which the maximum is as good as at infinity
+_PRIOR_SD = 2.0
 
 
 def scale_basis(sample: Sample) -> Basis:
@@ -40,15 +44,17 @@ def scale_index(basis: Basis, alpha: Array, sample: Sample) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _Criterion:
-    """ℓ or ℓ_R as a function of α, with β profiled out."""
+    """ℓ or ℓ_R as a function of α, with β profiled out, less ridge·|α − centre|²/2."""
 
     sample: Sample
     scale: Basis
     restricted: bool
+    centre: Array  # (B, k)
+    ridge: Array  # (B, 1)
 
-    def evaluate(self, alpha: Array, z: Array) -> tuple[Array, Array, Array, Array]:
+    def evaluate(self, alpha: Array, members: Indices) -> tuple[Array, Array, Array, Array]:
         """The value, its gradient, an approximation to its information, and β."""
-        basis, variance = self.sample.units.basis, self.sample.variance
+        basis, variance, z = self.sample.units.basis, self.sample.variance, self.sample.z[members]
         A = np.exp(np.minimum(self.scale.times(alpha), _MAX_LOG))
         weights = 1 / (A + variance)
         factor = basis.gram(weights).factor()
@@ -61,17 +67,34 @@ class _Criterion:
             value -= (factor.logdet() + basis.rank * np.log(variance.mean())) / 2
             surprise += weights * basis.leverage(factor)
         curvature = gamma * (gamma * (2 * surprise + 1) - surprise) / 2
-        return value, self.scale.cross(gamma * surprise) / 2, self.scale.gram(curvature).core, beta
+        ridge, strayed = self.ridge[members], alpha - self.centre[members]
+        return (
+            value - (ridge * strayed**2).sum(axis=1) / 2,
+            self.scale.cross(gamma * surprise) / 2 - ridge * strayed,
+            self.scale.gram(curvature).core + ridge[..., None] * np.eye(self.scale.rank),
+            beta,
+        )
 
-    def maximise(self, start: Array, z: Array) -> tuple[Array, Array, Mask]:
-        """Newton's method from each start."""
+    def maximise(self, starts: list[Array]) -> tuple[Array, Array, "_Criterion", Mask]:
+        """Newton's method from each start: the best β and α, the criterion, and which settled."""
 
         def objective(alpha: Array, members: Indices) -> tuple[Array, Array]:
-            value, gradient, information, _ = self.evaluate(alpha, z[members])
+            value, gradient, information, _ = self.evaluate(alpha, members)
             step = newton_step(gradient, information)
             return value, shorten(step, self.scale.times(step))
 
-        return ascend(objective, start)
+        alpha, done = best_start([ascend(objective, start, rounds=_ROUNDS) for start in starts])
+        return self.evaluate(alpha, np.arange(len(alpha)))[3], alpha, self, done
+
+    def is_loose(self, alpha: Array) -> Mask:
+        """Whether the likelihood leaves some unit's log A all but undetermined."""
+        gamma = 1 / (
+            1
+            + self.sample.variance * np.exp(-np.clip(self.scale.times(alpha), -_MAX_LOG, _MAX_LOG))
+        )
+        expected = self.scale.gram(gamma**2 / 2).core
+        covariance = np.stack([invert_information(each) for each in expected])
+        return self.scale.quadratic(covariance).max(axis=1) > _LOOSE**2
 
 
 def fit_location_scale(
@@ -89,16 +112,21 @@ def maximise_scale(
 
     Returns β, α, the criterion, and which members converged.
     """
-    criterion = _Criterion(sample, scale, restricted)
     level = np.log(np.maximum(constant, 0.1 * np.median(sample.variance)))
     flat = scale.cross(np.broadcast_to(level[:, None], sample.z.shape))
-    tilts = [np.zeros(scale.rank)]
-    if sample.n <= 100 * scale.rank:
+    criterion, starts = (
+        _Criterion(sample, scale, restricted, flat, np.zeros((len(flat), 1))),
+        [flat],
+    )
+    if sample.n <= 100 * scale.rank and scale.rank <= _MOST_TILTED:
         varying = np.eye(scale.rank)[scale.dense.std(axis=1) * sample.n**0.5 > 1e-6]
-        tilts += [sign * 2 * sample.n**0.5 * axis for axis in varying for sign in (-1, 1)]
-    alpha, done = best_start([criterion.maximise(flat + tilt, sample.z) for tilt in tilts])
-    beta = criterion.evaluate(alpha, sample.z)[3]
-    return beta, alpha, criterion, done
+        starts += [flat + sign * 2 * sample.n**0.5 * axis for axis in varying for sign in (-1, 1)]
+    found = criterion.maximise(starts)
+    if not (loose := criterion.is_loose(found[1])).any():
+        return found
+    # The basis is orthonormal, so this gives each group's log A a prior sd of _PRIOR_SD.
+    ridge = loose[:, None] * scale.rank / sample.n / _PRIOR_SD**2
+    return replace(criterion, ridge=ridge).maximise([np.where(loose[:, None], flat, found[1])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +144,16 @@ class LocationScaleFit(RegressionFit):
     def predict(self, sample: Sample) -> NormalPosterior:
         """The posterior under N(x′β, A_i)."""
         return NormalPosterior.under(sample, self.trend(sample), self.A(sample))
+
+    def refit(self, responses: Array) -> Fit:
+        """Climb from this fit, under the same penalty."""
+        sample, old, every = (
+            self.sample.with_responses(responses),
+            self.criterion,
+            [0] * len(responses),
+        )
+        criterion = replace(old, sample=sample, centre=old.centre[every], ridge=old.ridge[every])
+        return type(self)(self.estimator, sample, *criterion.maximise([self.alpha[every]]))
 
     @property
     def converged(self) -> bool:
@@ -136,7 +174,8 @@ class LocationScaleFit(RegressionFit):
         scale = self.criterion.scale
         steps = 1e-4 * self.sample.n**0.5 * np.eye(scale.rank)
         down, up = (
-            self.criterion.evaluate(self.alpha + s, self.sample.z)[1] for s in (-steps, steps)
+            self.criterion.evaluate(self.alpha + s, np.zeros(len(s), dtype=int))[1]
+            for s in (-steps, steps)
         )
         information = (down - up) / (2 * steps[0, 0])
         return Coefficients(scale.coordinates, self.alpha[0], invert_information(information))
@@ -149,12 +188,13 @@ class LocationScaleFit(RegressionFit):
         )
 
     def details(self) -> Details:
-        """Say when the maximum is on the boundary."""
-        if self.predict(self.sample).gamma.min() > 1e-6:
+        """Say when the maximum was penalised."""
+        if not self.criterion.ridge.any():
             return Details()
         note = (
-            "A is close to 0 for some units, so the scale coefficients may have no finite "
-            "estimate. Consider a simpler scale formula."
+            "The likelihood is greatest where some units have A = 0, so the scale coefficients "
+            "have no finite estimate. They were drawn towards one A, by a prior with a standard "
+            f"deviation of {_PRIOR_SD:g} on log A. A simpler scale formula may do better."
         )
         return Details(notes=(note,))
 

@@ -45,8 +45,8 @@ class MonM(Estimator):
         by_variance = sample.units.variance_order
         beta, residuals = ordinary_fit(sample)
         steps = monotone_shrinkage(
-            by_variance.pool(residuals.take(by_variance.order, axis=1) ** 2),
-            by_variance.pool(ordinary_credit(sample)[by_variance.order]),
+            by_variance.pool(sample.units.weigh(residuals**2).take(by_variance.order, axis=1)),
+            by_variance.pool(sample.units.weigh(ordinary_credit(sample))[by_variance.order]),
         )
         return MonotoneFit(self, sample, beta, joint=False, steps=steps, done=True)
 
@@ -76,13 +76,15 @@ class Mon(Estimator):
         by_variance = sample.units.variance_order
         origin, residuals = ordinary_fit(sample)
         variance = sample.variance[by_variance.order]
+        stakes = sample.units.weigh(np.ones(sample.n))[by_variance.order]
         problem = _Problem(
             sample.units.basis.take(by_variance.order),
             residuals.take(by_variance.order, axis=1),
             by_variance,
-            by_variance.pool(variance),
+            by_variance.pool(stakes * variance),
+            stakes,
         )
-        beta, done = problem.minimise(_starting_weights(variance, problem.basis))
+        beta, done = problem.minimise(stakes * _starting_weights(variance, problem.basis))
         steps = problem.steps(beta, np.arange(len(beta)))[0]
         return MonotoneFit(
             self, sample, origin + beta, joint=True, steps=steps, done=bool(done.all())
@@ -97,17 +99,22 @@ class _Problem:
     z: Array
     by_variance: VarianceOrder
     credit: Array
+    loss_weights: Array
 
     def steps(self, beta: Array, members: Indices) -> tuple[Array, Array]:
         """The best b for each β, and n·SURE less its constant."""
-        squares = self.by_variance.pool((self.z[members] - self.basis.times(beta)) ** 2)
+        squares = self.by_variance.pool(
+            self.loss_weights * (self.z[members] - self.basis.times(beta)) ** 2
+        )
         steps = monotone_shrinkage(squares, self.credit)
         return steps, np.einsum("bk,bk,bk->b", steps, steps, squares) - 2 * steps @ self.credit
 
     def alternate(self, beta: Array, members: Indices) -> tuple[Array, Array]:
         """The next β, and the criterion at this one."""
         steps, value = self.steps(beta, members)
-        return self.basis.solve(self.z[members], self.by_variance.repeat(steps**2)), value
+        return self.basis.solve(
+            self.z[members], self.loss_weights * self.by_variance.repeat(steps**2)
+        ), value
 
     def minimise(self, weights: Array) -> tuple[Array, Mask]:
         """Each response's best β over the (S, n) starting weights, and whether it converged."""

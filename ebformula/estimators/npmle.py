@@ -1,6 +1,6 @@
 """The nonparametric maximum-likelihood prior (Kiefer and Wolfowitz 1956)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from ebformula.errors import InputError
 from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.guarded import GuardedNormal, normal_of, tail_at, tail_of
 from ebformula.estimators.support import beats_normal
 from ebformula.numerics.arrays import Array, pieces
 from ebformula.numerics.mixtures import Mixture
 from ebformula.numerics.simplex import mixture_weights
 from ebformula.posteriors.base import Posterior
-from ebformula.posteriors.mixture import MixturePosterior, MixturePrior
+from ebformula.posteriors.mixture import MixturePosterior, MixturePrior, Tail
 from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
@@ -21,6 +22,8 @@ MAX_GRID = 5_000
 _DEFAULT_GRID = 300
 _CELLS = 40_000_000  # the largest likelihood matrix; beyond it, nearly equal units are merged
 _GAP = 1e-6
+_AFFORDABLE = 2.0  # the log-likelihood that smoothing may cost
+_BLUR_STEP = 0.2  # how closely the log of the smoothing variance is found
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,7 @@ class NPMLE(Estimator):
     grid : array_like, optional
         The values that u may take. By default they follow the data, at most a quarter of a standard
         error apart. If that takes more than 300, fewer are used, each widened to a narrow normal.
+        Only the default prior gets a heavy tail, and is smoothed for the MSE and for decisions.
 
     Examples
     --------
@@ -69,21 +73,20 @@ class NPMLE(Estimator):
     def fit(self, sample: Sample) -> Fit:
         """Fit m and s, then the law of the standardised effects."""
         normal = FayHerriot().fit(sample)
-        location, scale = _location_scale(normal, normal.posterior())
-        values, errors = np.broadcast_arrays(
-            (sample.z - location) / scale, np.sqrt(sample.variance) / scale
-        )
-        laws, gaps = zip(*map(self._fit_law, values, errors), strict=True)
+        fitted = normal_of(normal.posterior())
+        laws, gaps = zip(*map(self._fit_law, *_standardised(normal, fitted)), strict=True)
         shape = np.zeros((3, len(laws), max(law.shape[1] for law in laws), 1))
         for k, law in enumerate(laws):
             shape[:, k, : law.shape[1], 0] = law
-        return NPMLEFit(self, sample, normal, Mixture(*shape), max(gaps))
+        tail = tail_of(fitted) if self.grid is None else None
+        return NPMLEFit(self, sample, normal, Mixture(*shape), max(gaps), tail)
 
-    def _fit_law(self, values: Array, errors: Array) -> tuple[Array, float]:
+    def _fit_law(self, values: Array, errors: Array, blur: float = 0.0) -> tuple[Array, float]:
         """The weights, places and variances of the components in use, and the duality gap."""
-        grid, width = (
-            _lattice(values, errors) if self.grid is None else (np.asarray(self.grid), 0.0)
-        )
+        grid, width = (np.asarray(self.grid), 0.0)
+        if self.grid is None:
+            grid, width = _lattice(values, np.hypot(errors, blur**0.5))
+        width = max(width, blur**0.5)
         values, errors, counts = _merge(values, np.hypot(errors, width), _CELLS // len(grid))
         edges = (grid[1:] + grid[:-1]) / 2
         closest = ((values - grid[np.searchsorted(edges, values)]) / errors) ** 2
@@ -97,6 +100,14 @@ class NPMLE(Estimator):
         weights, gap = mixture_weights(likelihoods, counts, start / start.sum(), _GAP)
         used = weights > 0
         return np.stack([weights[used], grid[used], np.full(used.sum(), width**2)]), gap
+
+
+def _standardised(normal: Fit, fitted: Posterior) -> list[Array]:
+    """(z − m)/s and σ/s, both (B, n)."""
+    (location, scale), sample = _location_scale(normal, fitted), fitted.sample
+    return list(
+        np.broadcast_arrays((sample.z - location) / scale, np.sqrt(sample.variance) / scale)
+    )
 
 
 def _location_scale(normal: Fit, posterior: Posterior) -> tuple[Array, Array]:
@@ -148,11 +159,15 @@ class NPMLEFit(Fit):
     normal: Fit
     shape: Mixture
     gap: float
+    tail: Tail | None
+    blur: float = 0.0
 
     def predict(self, sample: Sample) -> MixturePosterior:
         """Bayes' rule under the fitted prior."""
-        location, scale = _location_scale(self.normal, self.normal.predict(sample))
-        return MixturePosterior.under(sample, MixturePrior(location, scale, self.shape))
+        normal = normal_of(self.normal.predict(sample))
+        tail = self.tail and tail_at(self.tail, normal)
+        prior = MixturePrior(*_location_scale(self.normal, normal), self.shape, tail, self.blur)
+        return MixturePosterior.under(sample, prior)
 
     @property
     def converged(self) -> bool:
@@ -166,7 +181,30 @@ class NPMLEFit(Fit):
 
     def generator(self) -> Fit:
         """The fitted prior if it is supported, and otherwise the normal one."""
-        return self if self.supported else self.normal
+        if self.tail is None:
+            return self if self.supported else self.normal
+        return self._smoothest if self.supported else GuardedNormal.of(self.normal)
+
+    @cached_property
+    def _smoothest(self) -> "NPMLEFit":
+        """The same fit with the widest components that cost little likelihood.
+
+        The maximum is always a few atoms, even for a smooth truth, and claims too much certainty
+        about which side of a threshold a unit is on.
+        """
+        assert isinstance(self.estimator, NPMLE)
+        fitted, least = self.normal.posterior(), self.likelihood().value - _AFFORDABLE
+        values, errors = (x[0] for x in _standardised(self.normal, fitted))
+        best, low, high = self, np.log(errors.min() ** 2 / self.sample.n), np.log(values.var())
+        while high - low > _BLUR_STEP:
+            middle = (low + high) / 2
+            law, gap = self.estimator._fit_law(values, errors, np.exp(middle))
+            trial = replace(self, shape=Mixture(*law[:, None, :, None]), gap=gap, blur=law[2, 0])
+            if trial.likelihood().value >= least:
+                best, low = trial, middle
+            else:
+                high = middle
+        return best
 
     def coefficients(self) -> Coefficients | None:
         """The normal model's."""

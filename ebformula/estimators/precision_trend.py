@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.checked import Checked
 from ebformula.numerics.arrays import Array
 from ebformula.posteriors.base import Posterior
 from ebformula.protocol import Estimator, Fit
@@ -30,7 +30,7 @@ class WithPrecision(Estimator):
         logs = _logs(sample)
         knots = np.quantile(logs, np.linspace(0, 1, self.df + 1))
         knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6 * np.ptp(logs)]
-        return PrecisionFit(self, sample, self.base, self.base.fit(_extend(sample, knots)), knots)
+        return PrecisionFit(self, sample, self.base.fit(_extend(sample, knots)), knots)
 
 
 def _logs(sample: Sample) -> Array:
@@ -55,14 +55,17 @@ def _extend(sample: Sample, knots: Array) -> Sample:
 class PrecisionFit(Fit):
     """The base's fit to the extended covariates."""
 
-    base: Estimator
+    estimator: WithPrecision
     inner: Fit
     knots: Array
+    origin: "PrecisionFit | None" = None  # the fit that this is a refit of
 
     @cached_property
     def plain(self) -> Fit:
         """The base's fit without the spline."""
-        return self.base.fit(self.sample)
+        if self.origin is None:
+            return self.estimator.base.fit(self.sample)
+        return self.origin.plain.refit(self.sample.z)
 
     def posterior(self) -> Posterior:
         """The base's estimates."""
@@ -79,30 +82,28 @@ class PrecisionFit(Fit):
     def refit(self, responses: Array) -> Fit:
         """Refit the base, keeping the extended design."""
         sample = self.sample.with_responses(responses)
-        return PrecisionFit(
-            self.estimator, sample, self.base, self.inner.refit(responses), self.knots
-        )
+        return PrecisionFit(self.estimator, sample, self.inner.refit(responses), self.knots, self)
 
     def generator(self) -> Fit:
-        """REML's prior about a mean with the same spline."""
-        return WithPrecision(FayHerriot(), len(self.knots) - 1).fit(self.sample)
+        """A normal prior about a mean with the same spline."""
+        return replace(self.estimator, base=Checked(noise=False)).fit(self.sample)
 
     def prior_mean_variance(self, rows: Sample | None) -> Array | None:
-        """The base's."""
+        """The base's, which counts the spline's coefficients where a unit has a σ."""
         if rows is not None and not rows.observed:
             return self.plain.prior_mean_variance(rows)
         return self.inner.prior_mean_variance(rows and _extend(rows, self.knots))
 
     def gamma_curve(self, variance: Array) -> Array:
-        """The base's."""
+        """The base's curve: the spline moves only the prior mean."""
         return self.inner.gamma_curve(variance)
 
     @property
     def jumps(self) -> bool:
-        """The base's."""
+        """Whether the base does; the knots do not depend on z."""
         return self.inner.jumps
 
     @property
     def converged(self) -> bool:
-        """The base's."""
+        """Whether the base did."""
         return self.inner.converged

@@ -12,6 +12,7 @@ from ebformula.estimators.hierarchical import HierarchicalBayes
 from ebformula.estimators.monotone import Mon, MonM
 from ebformula.estimators.npmle import NPMLE
 from ebformula.estimators.spike_slab import SpikeSlab
+from ebformula.estimators.student import StudentT
 from ebformula.estimators.sure import JamesStein, Sure1, Sure2
 from ebformula.estimators.sureshrink import SureShrink
 from ebformula.estimators.variance import RULES
@@ -28,6 +29,7 @@ SINGLE_RULES: dict[str, Callable[[], Estimator]] = {
     "mon": Mon,
     "crossfit": CrossFit,
     "hb": HierarchicalBayes,
+    "student": StudentT,
     "npmle": NPMLE,
     "spike-slab": SpikeSlab,
 }

@@ -6,14 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from ebformula.estimators.fay_herriot import FayHerriot
-from ebformula.estimators.linear import RegressionFit
+from ebformula.estimators.guarded import GuardedNormal
+from ebformula.estimators.linear import RegressionFit, median_fit
 from ebformula.estimators.location_scale import invert_information, scale_basis, scale_index
 from ebformula.estimators.support import beats_normal
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces, transpose
 from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.mixtures import Mixture
-from ebformula.posteriors.mixture import MixturePosterior, MixturePrior
+from ebformula.posteriors.mixture import MixturePosterior, MixturePrior, Tail
 from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
@@ -23,7 +24,8 @@ class SpikeSlab(Estimator):
     """θ_i = m_i with probability π_i = logistic(w_i′α), and otherwise θ_i ~ N(m_i, A).
 
     β, A and α maximise the likelihood, with half a pseudo-observation of each kind for each
-    coefficient in α, which keeps α finite. ``scale=`` gives w, and ``scale_params`` is α: the
+    coefficient in α, which keeps α finite. A heavy tail of weight about 1/n takes any
+    gross outlier. ``scale=`` gives w, and ``scale_params`` is α: the
     log odds of being **null**. ``prior_variance`` is the whole prior's, (1 − π)A.
 
     Examples
@@ -49,30 +51,32 @@ class SpikeSlab(Estimator):
         normal, scale = FayHerriot().fit_constant(sample), scale_basis(sample)
         origin = normal.beta
         centred = sample.with_responses(sample.z - sample.units.basis.times(origin))
-        criterion = _Criterion(centred, scale)
-        A = np.maximum(normal.A, 0.1 * np.median(sample.variance))[:, None]
-        level = scale.cross(np.ones(sample.z.shape))
+        middle = median_fit(centred)
+        residuals = centred.z - sample.units.basis.times(middle)
+        tail = Tail.beyond(sample, residuals)
+        criterion = _Criterion(centred, scale, tail.log_density(residuals, sample.variance))
+        # A gross outlier is left to the tail, and must not set where the slab's variance starts.
+        ordinary = np.minimum(residuals**2, 100 * tail.unit).mean(axis=1)
+        least, level = 0.1 * np.median(sample.variance), scale.cross(np.ones(sample.z.shape))
         starts = [
-            np.hstack([beta, np.log(A / (1 - null)), np.log(null / (1 - null)) * level])
-            for beta, null in [(np.zeros_like(origin), 0.4), (_median_fit(centred), 0.9)]
+            np.hstack(
+                [
+                    beta,
+                    np.log(np.maximum(A, least) / (1 - null))[:, None],
+                    np.log(null / (1 - null)) * level,
+                ]
+            )
+            for beta, A, null in [
+                (np.zeros_like(origin), normal.A, 0.4),
+                (middle, np.minimum(normal.A, ordinary), 0.9),
+            ]
         ]
         best, done = best_start([ascend(criterion, start) for start in starts])
         beta, log_A, alpha = criterion.split(best)
-        information = criterion.evaluate(best, centred.z)[2]
+        information = criterion.evaluate(best, np.arange(len(best)))[2]
         return SpikeSlabFit(
-            self, sample, origin + beta, np.exp(log_A), alpha, scale, information, done
+            self, sample, origin + beta, np.exp(log_A), alpha, scale, information, done, tail
         )
-
-
-def _median_fit(sample: Sample) -> Array:
-    """Nearly least absolute deviations, which finds the spike however far the slab reaches."""
-    basis, se = sample.units.basis, np.sqrt(sample.variance)
-    beta = np.zeros((len(sample.z), basis.rank))
-    for _ in range(12 if basis.rank else 0):
-        beta = basis.solve(
-            sample.z, 1 / (se * np.maximum(np.abs(sample.z - basis.times(beta)), se))
-        )
-    return beta
 
 
 def _null_chance(log_odds: Array, residuals: Array, A: Array, variance: Array) -> Array:
@@ -92,28 +96,32 @@ class _Criterion:
 
     sample: Sample
     scale: Basis
+    log_tail: Array  # (B, n) the tail's density, which is so flat that it need not follow β
 
     def split(self, parameters: Array) -> list[Array]:
         rank = self.sample.units.basis.rank
         return np.split(parameters, [rank, rank + 1], axis=1)
 
     def __call__(self, parameters: Array, members: Indices) -> tuple[Array, Array]:
-        value, gradient, information, move = self.evaluate(parameters, self.sample.z[members])
+        value, gradient, information, move = self.evaluate(parameters, members)
         # In units of one log A and one log odds, so that neither curvature dwarfs the other.
         unit = np.append(1, np.full(self.scale.rank, self.sample.n**0.5))
         step = unit * newton_step(unit * gradient, information * np.outer(unit, unit))
         step = shorten(step, np.hstack([step[:, :1], self.scale.times(step[:, 1:])]), most=2.0)
         return value, np.hstack([move, step])
 
-    def evaluate(self, parameters: Array, z: Array) -> tuple[Array, Array, Array, Array]:
+    def evaluate(self, parameters: Array, members: Indices) -> tuple[Array, Array, Array, Array]:
         """The value, the gradient and information in (log A, α), and a step in β.
 
         β is orthogonal to the rest in expectation, because the model is symmetric about Xβ.
         """
         basis, (beta, log_A, alpha) = self.sample.units.basis, self.split(parameters)
+        z, log_tail = self.sample.z[members], self.log_tail[members]
         residuals, weights, parts = z - basis.times(beta), np.empty(z.shape), []
         for rows in pieces(self.sample.n, 16 * len(z)):
-            weights[:, rows], sums = self._sums(np.exp(log_A), alpha, residuals[:, rows], rows)
+            weights[:, rows], sums = self._sums(
+                np.exp(log_A), alpha, residuals[:, rows], log_tail[:, rows], rows
+            )
             parts.append(sums)
         value, gradient, information, lost = (
             np.sum(each, axis=0) for each in zip(*parts, strict=True)
@@ -123,32 +131,31 @@ class _Criterion:
         return value, gradient, information, basis.solve(residuals, weights) / kept[:, None]
 
     def _sums(
-        self, A: Array, alpha: Array, residuals: Array, rows: slice
+        self, A: Array, alpha: Array, residuals: Array, log_tail: Array, rows: slice
     ) -> tuple[Array, list[Array]]:
         """Some rows' EM weights, and their value, gradient, information and lost information."""
         variance, scale = self.sample.variance[rows], self.scale.take(rows)
         log_odds, total, pseudo = scale.times(alpha), A + variance, scale.rank / self.sample.n
         squares, gamma, prior = residuals**2 / total, A / total, _logistic(log_odds)
         slab = -(np.log1p(A / variance) + squares) / 2
-        value = np.logaddexp(log_odds - residuals**2 / variance / 2, slab)
-        value += pseudo * log_odds / 2 - (1 + pseudo) * np.logaddexp(0, log_odds)
+        norm = np.logaddexp(0, log_odds)
+        body = np.logaddexp(log_odds - residuals**2 / variance / 2, slab) - norm
+        whole = np.logaddexp(body, log_tail + np.log(2 * np.pi * variance) / 2)
+        value, inside = whole + pseudo * (log_odds / 2 - norm), np.exp(body - whole)
 
         null = _null_chance(log_odds, residuals, A, variance)
-        doubt, score = null * (1 - null), gamma * (squares - 1) / 2
-        pull = scale.cross(null - prior + pseudo * (0.5 - prior))
-        gradient = np.hstack([((1 - null) * score).sum(axis=1, keepdims=True), pull])
+        doubt, score = inside * null * (1 - null), gamma * (squares - 1) / 2
+        wide = inside * (1 - null)
+        pull = scale.cross(inside * (null - prior) + pseudo * (0.5 - prior))
+        gradient = np.hstack([(wide * score).sum(axis=1, keepdims=True), pull])
 
-        curvature = (1 - null) * (gamma**2 * (squares - 0.5) - score) - doubt * score**2
+        curvature = wide * (gamma**2 * (squares - 0.5) - score) - doubt * score**2
         corner, mixed = curvature.sum(axis=1)[:, None, None], scale.cross(doubt * score)[:, None]
-        odds = scale.gram((1 + pseudo) * prior * (1 - prior) - doubt).core
+        odds = scale.gram((inside + pseudo) * prior * (1 - prior) - doubt).core
         information = np.block([[corner, mixed], [transpose(mixed), odds]])
         lost = (doubt * (gamma * residuals / variance) ** 2).sum(axis=1)
-        return null / variance + (1 - null) / total, [
-            value.sum(axis=1),
-            gradient,
-            information,
-            lost,
-        ]
+        weights = np.maximum(inside, 1e-9 / (1 + squares)) * (null / variance + (1 - null) / total)
+        return weights, [value.sum(axis=1), gradient, information, lost]
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +167,7 @@ class SpikeSlabFit(RegressionFit):
     scale: Basis
     information: Array  # (B, k + 1, k + 1) in log A and α
     done: Mask
+    tail: Tail
 
     def predict(self, sample: Sample) -> MixturePosterior:
         """Bayes' rule under the fitted prior."""
@@ -167,7 +175,7 @@ class SpikeSlabFit(RegressionFit):
         variances = np.stack([0 * self.A, self.A], axis=1)
         shape = Mixture(np.stack([null, 1 - null], axis=1), np.zeros((1, 1, 1)), variances)
         return MixturePosterior.under(
-            sample, MixturePrior(self.trend(sample), np.ones((1, 1)), shape)
+            sample, MixturePrior(self.trend(sample), np.ones((1, 1)), shape, self.tail)
         )
 
     @property
@@ -192,7 +200,7 @@ class SpikeSlabFit(RegressionFit):
 
     def generator(self) -> Fit:
         """The fitted prior if it is supported, and otherwise the normal one."""
-        return self if self.supported else self.normal
+        return self if self.supported else GuardedNormal.of(self.normal)
 
     def covariance(self) -> Array:
         """The inverse of the expected information, by Gauss-Hermite quadrature."""

@@ -11,7 +11,12 @@ def beats_normal(flexible: Fit, normal: Fit) -> bool:
     A flexible prior that the data do not call for is sharper than the truth, and an MSE drawn from
     it would be too small.
     """
+    return bool(gain(flexible, normal) > np.log(flexible.sample.n))
+
+
+def gain(flexible: Fit, normal: Fit) -> float:
+    """The difference in log-likelihood."""
     ours, theirs = flexible.likelihood(), normal.likelihood()
     assert ours is not None
     assert theirs is not None
-    return bool(ours.value - theirs.value > np.log(flexible.sample.n))
+    return ours.value - theirs.value

@@ -1,7 +1,7 @@
 """Parametric rules that assume no prior: James-Stein, and those tuned by Stein's risk estimate.
 
 SURE(b, m; h) = mean[b²r² + σ² − 2bσ²(1 − h)], with r = z − m and b = 1 − γ
-(Xie, Kou and Brown 2012; Kou and Yang 2017).
+(Xie, Kou and Brown 2012; Kou and Yang 2017). Any loss weights enter the mean, and least squares.
 """
 
 from abc import abstractmethod
@@ -12,9 +12,10 @@ import numpy as np
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.linear import RegressionFit, stein_freedom
 from ebformula.numerics.arrays import Array
+from ebformula.numerics.compression import Profile
 from ebformula.numerics.search import Curve
 from ebformula.posteriors.base import LinearPosterior, RidgePosterior
-from ebformula.protocol import Estimator, Fit
+from ebformula.protocol import Details, Estimator, Fit
 from ebformula.sample import Sample
 
 
@@ -40,23 +41,37 @@ class TunedFit(WeightedFit):
 
     def weights(self) -> Array:
         """b² for a joint fit, and otherwise equal."""
-        return (1 - self.posterior().gamma) ** 2 if self.joint else np.ones((1, self.sample.n))
+        weights = (1 - self.posterior().gamma) ** 2 if self.joint else np.ones((1, self.sample.n))
+        return self.sample.units.weigh(weights)
+
+    def details(self) -> Details:
+        """Say so if one unit all but decides the tuning."""
+        stakes = self.sample.units.weigh(self.sample.variance)
+        if self.sample.n < 10 or (share := stakes.max() / stakes.sum()) < 1 / 3:
+            return Details()
+        note = (
+            f"One unit has {share:.0%} of all the sampling variance, so it all but decides how "
+            'this rule is tuned. Use "auto", or say whose errors matter with loss_weights=.'
+        )
+        return Details(notes=(note,))
 
     def sure(self) -> float:
         """The criterion that was minimised: about ordinary least squares, it counts h."""
         if self.joint:
             return super().sure()
         shrunk = (1 - self.posterior().gamma) * self.sample.variance
-        return super().sure() + 2 * float(np.mean(shrunk * self.sample.units.leverage))
+        return super().sure() + 2 * float(
+            self.sample.units.average(shrunk * self.sample.units.leverage)[0]
+        )
 
 
 def ordinary_fit(sample: Sample) -> tuple[Array, Array]:
-    """Ordinary least squares: the (B, p) coefficients and (B, n) residuals."""
-    basis, units = sample.units.basis, sample.units.compression
+    """Least squares with any loss weights: the (B, p) coefficients and (B, n) residuals."""
+    basis, units = sample.units.basis, sample.units.loss_compression
     factor = units.factor(np.ones((1, len(units.nodes))))
-    beta = factor.solve(basis.cross(sample.z)[None])[0]
+    beta = factor.solve(basis.cross(units.weigh(sample.z))[None])[0]
     # One step of refinement restores the digits that a large mean costs.
-    beta += factor.solve(basis.cross(sample.z - basis.times(beta))[None])[0]
+    beta += factor.solve(basis.cross(units.weigh(sample.z - basis.times(beta)))[None])[0]
     return beta, sample.z - basis.times(beta)
 
 
@@ -84,7 +99,7 @@ class Sure1(Estimator):
 
     def fit(self, sample: Sample) -> "SureFit":
         """Fit β, then search for A."""
-        units = sample.units.compression
+        units = sample.units.loss_compression
         beta, residuals = ordinary_fit(sample)
         totals = units.total(np.vstack([residuals**2, ordinary_credit(sample)]))
         squares, credit = totals[:-1], totals[-1]
@@ -121,7 +136,8 @@ class Sure2(Estimator):
 
     def fit(self, sample: Sample) -> "SureFit":
         """Search for A, with β profiled out."""
-        units, profile = sample.units.compression, sample.profile()
+        units = sample.units.loss_compression
+        profile = Profile(units, sample.z, sample.variance)
 
         def shrinkage(A: Array) -> Array:
             return units.nodes / (A[:, None] + units.nodes)

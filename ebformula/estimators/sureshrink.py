@@ -38,9 +38,14 @@ class SureShrink(Estimator):
         beta, residuals = ordinary_fit(sample)
         sizes = np.abs(residuals) / np.sqrt(sample.variance)
         order = np.argsort(sizes, axis=1)
-        sizes, variance = np.take_along_axis(sizes, order, axis=1), sample.variance[order]
+        sizes, variance = (
+            np.take_along_axis(sizes, order, axis=1),
+            sample.units.weigh(sample.variance)[order],
+        )
         within = np.cumsum(variance * (sizes**2 - 2), axis=1)
-        sure = within + sizes**2 * (sample.variance.sum() - np.cumsum(variance, axis=1))
+        sure = within + sizes**2 * (
+            variance.sum(axis=1, keepdims=True) - np.cumsum(variance, axis=1)
+        )
         sure[sizes > np.sqrt(2 * np.log(sample.n))] = np.inf
         best = np.arange(len(sure)), sure.argmin(axis=1)
         return SureShrinkFit(self, sample, beta, np.where(sure[best] < 0, sizes[best], 0)[:, None])
@@ -61,8 +66,8 @@ class SureShrinkFit(WeightedFit):
         return Posterior(sample, mean, prior_mean, gamma)
 
     def weights(self) -> Array:
-        """Equal."""
-        return np.ones((1, self.sample.n))
+        """Equal, or as the loss is."""
+        return self.sample.units.weigh(np.ones((1, self.sample.n)))
 
     @property
     def jumps(self) -> bool:

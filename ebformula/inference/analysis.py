@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ebformula.inference.intervals import EffectMoments, credible_interval
+from ebformula.inference.intervals import EffectMoments, credible_interval, tangent_half_length
 from ebformula.inference.precision import ChiSquareTest, precision_test
 from ebformula.inference.replicates import FULL_REPS, Noise, Replication, default_reps
 from ebformula.numerics.arrays import Array
@@ -13,6 +13,8 @@ from ebformula.numerics.mixtures import Distributions, normal_quantile
 from ebformula.posteriors.base import BayesPosterior, LinearPosterior, NormalPosterior, Posterior
 from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
+
+_WILD = 3.0  # times A + σ²: an excess that no sensible estimate could have
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +37,7 @@ class Analysis:
     @cached_property
     def normal(self) -> Fit:
         """A normal model of the same data: the generator, if that is one."""
-        if self.fitted.true_posterior.normal is not None:
-            return self.generator
-        return self.fallback.fit(self.fit.sample)
+        return self.generator.normal_model() or self.fallback.fit(self.fit.sample)
 
     @cached_property
     def fitted(self) -> "SubsetAnalysis":
@@ -85,7 +85,7 @@ class Analysis:
     ) -> list[tuple[Posterior, BayesPosterior]]:
         """Draw from the generator and refit. Each part gets the refit's view and the truth's."""
         responses = self.fitted.simulate(noise)
-        refit, pairs = self.fit.refit(responses), []
+        refit, pairs = self.fit.resample(responses), []
         for part in parts:
             rows, truth = part.rows, part.true_posterior
             if rows is None:
@@ -168,35 +168,70 @@ class SubsetAnalysis:
     def mse(self) -> Array:
         """The formula's MSE, or the generator's posterior variance plus the bootstrap's excess."""
         if self.formula_mse is None:
-            mse = self.true_posterior.variance + self.correction + self._excess()
+            mse = self.true_posterior.variance + self.correction + self._held(self._excess())
         else:
             mse = self.formula_mse + 2 * self._level_cost
         # With no coefficients and A = 0, a unit that was not sampled would seem known exactly.
         return mse if mse.all() else np.where(mse > 0, mse, self.analysis.moments.floor)
 
+    @cached_property
+    def steady_mse(self) -> Array:
+        """The formula's MSE or, without one, the generator's: equal rows get equal values."""
+        if self.formula_mse is not None and np.isfinite(self.formula_mse).all():
+            return self.mse
+        own = self.analysis.normal.mse(self.rows) if self.true_posterior.normal else None
+        return self.true_posterior.variance if own is None else own
+
+    def _held(self, excess: Array) -> Array:
+        """A rule may go far wrong in some replicates. That counts only if it has here too."""
+        normal = self.normal_posterior
+        actual = (self.posterior.mean - self.true_posterior.mean) ** 2
+        return np.minimum(excess, np.maximum(_WILD * (normal.A + normal.sample.variance), actual))
+
+    @property
+    def _deciding(self) -> Posterior:
+        """The method's posterior or, for a mixture, the generator's version of it."""
+        return self.posterior if self.true_posterior.normal else self.true_posterior
+
     def distributions(self) -> Distributions:
         """The posteriors that decisions rest on: the method's own, or normal with its MSE."""
         if self.analysis.lacks_posterior:
             return Distributions.normal(self.posterior.mean, self.mse)
-        return self.posterior.distributions(self.mse)
+        return self._deciding.distributions(self.mse)
 
-    def priors(self) -> Distributions:
-        """The priors behind `distributions`."""
-        own = None if self.analysis.lacks_posterior else self.posterior.priors()
+    def priors(self) -> tuple[Distributions, Array | float]:
+        """The priors behind `distributions`, and the variance by which their atoms are smoothed."""
+        if not self.analysis.lacks_posterior and (own := self._deciding.priors()):
+            return own, self._deciding.blur
         prior_mean = np.broadcast_to(self.posterior.prior_mean, self.posterior.mean.shape)
-        return own or Distributions.normal(prior_mean, self.normal_posterior.A)
+        return Distributions.normal(prior_mean, self.normal_posterior.A), 0.0
 
     def interval(self, alpha: float, kind: str) -> Array:
         """The (2, n) ends of the intervals."""
         if kind == "credible":
             return credible_interval(self.distributions(), alpha)
+        sample, sides = self.posterior.sample, np.array([[-1], [1]])
         if kind == "normal":
-            centre, half = self.posterior.mean, normal_quantile(alpha) * np.sqrt(self.mse)
-        else:
-            centre, A = self.linear.mean, self.normal_posterior.A
-            half = self.analysis.moments.half_length(self.linear, A, self.mean_variance, alpha)
-            half = half * self.analysis.fit.sample.errors.widening(alpha)
-        return centre + np.array([[-1], [1]]) * half
+            return self.posterior.mean + sides * normal_quantile(alpha) * np.sqrt(self.mse)
+        half = self._half_length(alpha) * self.analysis.fit.sample.errors.widening(alpha)
+        ends = self.posterior.mean + sides * half
+        if not sample.observed:
+            return ends
+        # Which of the two is shorter does not depend on the unit's own noise, so both still cover.
+        direct = sample.errors.direct_interval(sample.z[0], sample.variance, alpha)
+        return np.where(direct[1] - direct[0] < 2 * half, direct, ends)
+
+    def _half_length(self, alpha: float) -> Array:
+        """The robust interval's. A rule that is not linear has its own MSE to go by as well."""
+        A, moments = self.normal_posterior.A, self.analysis.moments
+        half = moments.half_length(self.linear, A, self.mean_variance, alpha)
+        if self.posterior.linear is self.posterior:
+            return half
+        half = np.maximum(half, normal_quantile(alpha) * np.sqrt(self.mse))
+        if self.true_posterior.normal is not None:
+            return half
+        # The normal model's moments count the outliers and the slab against every unit.
+        return np.minimum(half, tangent_half_length(self.true_posterior, self.mse, alpha))
 
     def simulate(self, noise: Noise) -> Array:
         """Responses drawn from the generator."""

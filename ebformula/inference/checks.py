@@ -41,7 +41,7 @@ def brown_test(part: SubsetAnalysis) -> ChiSquareTest:
 def sure_curve(posterior: Posterior) -> tuple[Array, Array]:
     """Values of A, and the SURE of the normal prior's rule at each, about this prior mean."""
     sample = posterior.sample
-    units = sample.units.without_covariates().compression
+    units = sample.units.without_covariates().loss_compression
     squares = units.total((sample.z - posterior.prior_mean) ** 2)[0]
     typical, total = np.median(sample.variance), squares.sum() / sample.n
     A = np.geomspace(typical / 300, 30 * max(total, typical), 300)

@@ -189,8 +189,7 @@ class Estimates:
         transform = self.layout.observations.transform
         if transform is None:
             return _plus(posterior.mean, subset.offset)
-        finite_mse = transform.corrects_with_mse and np.isfinite(part.mse).all()
-        variance = part.mse if finite_mse else part.true_posterior.variance
+        variance = part.steady_mse if transform.corrects_with_mse else part.true_posterior.variance
         return self._moments(transform, subset, posterior, variance)[0]
 
     def _truth(

@@ -7,13 +7,15 @@ import numpy as np
 from ebformula.inference.critical import inflation
 from ebformula.numerics.arrays import Array, in_pieces
 from ebformula.numerics.mixtures import Distributions, Mixture, normal_quantile
-from ebformula.posteriors.base import LinearPosterior
+from ebformula.posteriors.base import LinearPosterior, Posterior
 
 KINDS = ("robust", "normal", "credible")
 
 # Σγ² at which the second moment is known to 20%. Until then, intervals need the slack of having
 # no bound on the kurtosis.
 _KURTOSIS_FROM = 50
+_MOST_BANDS = 8
+_CLEAR = 2.5  # standard errors
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class EffectMoments:
     shift: float  # E(θ − m)², less the normal model's A
     floor: float  # the least that the data allow us to take for E(θ − m)²
     kurtosis: float
+    edges: Array  # (K − 1,) the σ² that divide the units into bands
+    excess: Array  # (K,) how far each band's (z − m)² clearly exceeds its expectation, as a share
 
     @classmethod
     def estimate(
@@ -46,8 +50,11 @@ class EffectMoments:
             max(2 * np.sum(noise**2) / noise.sum(), np.sqrt(2 * len(variance)) / 4) / total
         )
         second = max(float(A.mean()) + shift, floor)
+        expected = np.maximum(A + shift, floor) + variance + fitted
+        edges, excess = _excess_by_band(variance, (squares / expected)[0])
+        exchangeable = exchangeable and not excess.any()
         kurtosis = _kurtosis_bound(squares, variance, second) if exchangeable else np.inf
-        return cls(shift, floor, kurtosis)
+        return cls(shift, floor, kurtosis, edges, excess)
 
     def half_length(
         self, rule: LinearPosterior, A: Array, mean_variance: Array, alpha: float
@@ -58,13 +65,40 @@ class EffectMoments:
         ratio = inflation(self.kurtosis, alpha)
 
         def half(gamma: Array, variance: Array, A: Array, mean_variance: Array) -> Array:
-            bias = (1 - gamma) ** 2 * (np.maximum(A + shift, self.floor) + mean_variance)
+            second = np.maximum(A + shift, self.floor) + mean_variance
+            if self.excess.any() and rule.sample.observed:
+                second = second + self.excess[np.searchsorted(self.edges, variance)] * (
+                    second + variance
+                )
+            bias = (1 - gamma) ** 2 * second
             noise = gamma**2 * variance
             with np.errstate(divide="ignore"):
                 return np.sqrt(bias + noise) * ratio(bias / noise)
 
         variance = rule.sample.variance if rule.sample.observed else np.zeros(1)
         return in_pieces(half, rule.gamma, variance, A, mean_variance)
+
+
+def _excess_by_band(variance: Array, ratios: Array) -> tuple[Array, Array]:
+    """Bands of σ², and by how much the mean ratio in each exceeds 1, where it clearly does.
+
+    The overall moment is weighted towards the precise units, and may not hold for the rest.
+    """
+    count = int(np.clip(len(variance) ** 0.5 / 2, 1, _MOST_BANDS))
+    some = variance if len(variance) < 10**5 else np.sort(variance[:: len(variance) // 10**4])
+    edges = np.unique(np.quantile(some, np.arange(1, count) / count, method="lower")) * (1 + 1e-9)
+    band = np.searchsorted(edges, variance)
+    sizes = np.maximum(np.bincount(band, minlength=len(edges) + 1), 1)
+    excess = np.bincount(band, ratios - 1, minlength=len(sizes)) / sizes
+    return edges, np.where(excess > _CLEAR * np.sqrt(2 / sizes), excess, 0)
+
+
+def tangent_half_length(posterior: Posterior, mse: Array, alpha: float) -> Array:
+    """The robust half-length of the linear rule that has each unit's own slope and MSE."""
+    variance = posterior.sample.variance if posterior.sample.observed else 0.0
+    noise = np.minimum(posterior.gamma**2 * variance, mse)
+    with np.errstate(divide="ignore"):
+        return np.sqrt(mse) * inflation(np.inf, alpha)(mse / noise - 1)
 
 
 def _kurtosis_bound(squares: Array, variance: Array, second: float) -> float:

@@ -49,12 +49,12 @@ class Replication:
         check_count("seed", self.seed, 0)
 
     def collect(self, task: Task, sample: Sample, label: str) -> Array:
-        """The task's one number for each replicate, NaN where it failed."""
-        values = np.concatenate(
-            list(self._run(partial(_attempt, task, self.seed), sample, 0, label))
-        )
-        self._report(int(np.isnan(values).sum()), task)
-        return values[:, 0]
+        """The task's few numbers for each replicate, NaN where it failed."""
+        chunks = list(self._run(partial(_attempt, task, self.seed), sample, 0, label))
+        width = max(chunk.shape[1] for chunk in chunks)
+        values = np.concatenate([np.broadcast_to(x, (len(x), width)) for x in chunks])
+        self._report(int(np.isnan(values[:, 0]).sum()), task)
+        return values
 
     def average(self, task: Task, sample: Sample, rows: int, label: str) -> tuple[Array, int]:
         """The mean over the replicates that succeeded, and the count of those that did not."""

@@ -15,7 +15,7 @@ from ebformula.inference.replicates import Noise, Replication
 from ebformula.numerics.arrays import Array
 from ebformula.posteriors.base import Posterior
 from ebformula.protocol import Fit
-from ebformula.sample import Sample
+from ebformula.sample import LEAST_LOSS_WEIGHT, Sample
 
 # The bias is of order δ², but a jump is crossed only with probability of order δ.
 _SMOOTH_DELTA, _JUMP_DELTA = 0.001**0.5, 0.005**0.5
@@ -27,6 +27,8 @@ Adjustment = Callable[[Fit], Array]
 @dataclass(frozen=True)
 class Risk:
     """An estimate of mean (θ̂ − θ)² over the shrunk units, on the scale that was fitted.
+
+    With ``loss_weights=`` the means are weighted.
 
     Attributes
     ----------
@@ -40,6 +42,9 @@ class Risk:
         The part of `se` that more replicates would remove.
     reps, failed : int
         The number of refits tried, and of those that failed.
+    balanced, balanced_se : float
+        The risk relative to the direct estimates', and its standard error, with each unit's error
+        divided by σ² + median σ², so that a few noisy units cannot dominate.
     """
 
     estimate: float
@@ -48,6 +53,8 @@ class Risk:
     monte_carlo_se: float
     reps: int
     failed: int
+    balanced: float
+    balanced_se: float
 
     @property
     def relative(self) -> float:
@@ -79,7 +86,7 @@ class RiskProbe:
     """A rule's estimates, and what each replicate says that its tuning costs."""
 
     posterior: Posterior
-    costs: Array  # (reps,) NaN where the refit failed
+    costs: Array  # (reps, 2) under the two `_weightings`; NaN where the refit failed
 
     @classmethod
     def of(
@@ -95,34 +102,68 @@ class RiskProbe:
         """
         posterior, sample = fit.posterior(), truth or fit.sample
         shift = 0.0 if adjust is None else adjust(fit)
-        task = partial(_cost, fit, sample, posterior, adjust, shift)
+        task = partial(_cost, fit, sample, _weightings(sample), posterior, adjust, shift)
         adjusted = Posterior(sample, posterior.mean + shift, posterior.prior_mean, posterior.gamma)
         return cls(adjusted, replication.collect(task, sample, "risk"))
+
+    @property
+    def cost(self) -> float:
+        """What the tuning adds to the risk."""
+        return float(np.nanmean(self.costs[:, 0]))
 
     def risk(self) -> Risk:
         """The estimate and its standard error."""
         posterior, sample = self.posterior, self.posterior.sample
-        weights = np.full(sample.n, 1 / sample.n)
-        sampling = sample.errors.loss_variance(
-            sample.z, sample.variance, posterior.mean, posterior.gamma, weights
+        weights, own = (
+            _weightings(sample),
+            (sample.z, sample.variance, posterior.mean, posterior.gamma),
         )
-        monte_carlo = _variance_of_mean(self.costs)
+        estimates = weights @ posterior.losses()[0] + np.nanmean(self.costs, axis=0)
+        monte_carlo = [_variance_of_mean(costs) for costs in self.costs.T]
+        se = np.sqrt(
+            np.add([sample.errors.loss_variance(*own, each) for each in weights], monte_carlo)
+        )
+        direct = [np.average(sample.direct_variance().ravel(), weights=each) for each in weights]
         return Risk(
-            estimate=float(self.posterior.sure()[0] + np.nanmean(self.costs)),
-            se=float(np.sqrt(sampling + monte_carlo)),
-            direct=float(sample.direct_variance().mean()),
-            monte_carlo_se=monte_carlo**0.5,
+            estimate=float(estimates[0]),
+            se=float(se[0]),
+            direct=float(direct[0]),
+            monte_carlo_se=monte_carlo[0] ** 0.5,
             reps=len(self.costs),
-            failed=int(np.isnan(self.costs).sum()),
+            failed=int(np.isnan(self.costs[:, 0]).sum()),
+            balanced=float(estimates[1] / direct[1]),
+            balanced_se=float(se[1] / direct[1]),
         )
 
     def difference_se(self, other: "RiskProbe") -> float:
         """The standard error of the difference in risk, from which the shared noise cancels."""
-        ours, theirs, sample = self.posterior, other.posterior, self.posterior.sample
-        variance = sample.direct_variance()
-        gaps = (ours.mean - theirs.mean) ** 2 + variance * (ours.gamma - theirs.gamma) ** 2
-        sampling = 4 * np.sum(variance * gaps) / sample.n**2
-        return float(np.sqrt(sampling + _variance_of_mean(self.costs - other.costs)))
+        sampling = difference_variance(self.posterior.sample, self.posterior, other.posterior)[0]
+        return float(np.sqrt(sampling + _variance_of_mean((self.costs - other.costs)[:, 0])))
+
+
+def difference_variance(sample: Sample, ours: Posterior, theirs: Posterior) -> Array:
+    """The (B,) sampling variances of the difference between two rules' SURE."""
+    variance, units = sample.direct_variance(), sample.units
+    gaps = (ours.mean - theirs.mean) ** 2 + variance * (ours.gamma - theirs.gamma) ** 2
+    return 4 * units.average(units.weigh(variance * gaps)) / sample.n
+
+
+def balanced_weights(sample: Sample, A: Array | float = 0.0) -> Array:
+    """Loss weights of 1/(A + σ² + median σ²), under which no few units can dominate.
+
+    Any that the user gave are kept in proportion, until a unit's stake is large for the rest's.
+    """
+    given = sample.units.weigh(np.ones(sample.n))
+    stakes = given * (A + sample.variance)
+    # The median is over the units that count, however many the user has left out.
+    typical = np.median((given * sample.variance)[given > 2 * LEAST_LOSS_WEIGHT])
+    return given / (stakes + typical)
+
+
+def _weightings(sample: Sample) -> Array:
+    """The loss's own weights and the balanced ones, each summing to one: (2, n)."""
+    weights = np.stack([sample.units.weigh(np.ones(sample.n)), balanced_weights(sample)])
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def compare(fits: Mapping[str, Fit], replication: Replication) -> dict[str, dict[str, float]]:
@@ -132,7 +173,7 @@ def compare(fits: Mapping[str, Fit], replication: Replication) -> dict[str, dict
     sample = max(samples, key=lambda each: each.errors.revises_variances)
     trials = {name: RiskProbe.of(fit, replication, truth=sample) for name, fit in fits.items()}
     unshrunk = Posterior(sample, sample.z, sample.z, np.ones((1, 1)))
-    trials["direct"] = RiskProbe(unshrunk, np.zeros(replication.reps))
+    trials["direct"] = RiskProbe(unshrunk, np.zeros((replication.reps, 2)))
     risks = {name: trial.risk() for name, trial in trials.items()}
     ranking = sorted(risks, key=lambda name: risks[name].estimate)
     spreads = {name: fit.posterior().prior_variance for name, fit in fits.items()}
@@ -154,19 +195,20 @@ def compare(fits: Mapping[str, Fit], replication: Replication) -> dict[str, dict
 def _cost(
     fit: Fit,
     sample: Sample,
+    weights: Array,
     posterior: Posterior,
     adjust: Adjustment | None,
     shift: Array | float,
     noise: Noise,
 ) -> Array:
-    """2·mean[σε·(the change in the estimates, beyond γδσε)]/δ for each replicate: (R, 1)."""
+    """2·mean[σε·(the change in the estimates, beyond γδσε)]/δ for each replicate: (R, 2)."""
     delta = _JUMP_DELTA if fit.jumps else _SMOOTH_DELTA
     errors = sample.errors.perturbation(sample.z, sample.variance, partial(noise.draw, sample))
     refit = fit.refit(sample.z + delta * errors)
     response = refit.posterior().mean - posterior.mean - delta * posterior.gamma * errors
     if adjust is not None:
         response += adjust(refit) - shift
-    return 2 * (errors * response).mean(axis=1, keepdims=True) / delta
+    return 2 * (errors * response) @ weights.T / delta
 
 
 def _variance_of_mean(values: Array) -> float:

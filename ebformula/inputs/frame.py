@@ -9,7 +9,7 @@ import pandas as pd
 
 from ebformula.errors import InputError
 from ebformula.inputs.columns import Column, as_numbers, normalise
-from ebformula.inputs.messages import listing, rows_of
+from ebformula.inputs.messages import listing, refuse, rows_of
 from ebformula.numerics.arrays import Array, Indices
 
 
@@ -93,6 +93,14 @@ class Frame:
     def numbers(self, values: Any, argument: str) -> Array:
         """Such an argument, as floats."""
         return as_numbers(normalise(self.per_row(values, argument)), argument, self.index)
+
+    def weights(self, values: Any, argument: str, rows: slice | Indices = slice(None)) -> Array:
+        """Such an argument in these rows, where it must be finite and not negative."""
+        weights = self.numbers(values, argument)[rows]
+        problem = f"{argument} is missing, negative or infinite"
+        bad = ~(np.isfinite(weights) & (weights >= 0))
+        refuse(bad, self.index[rows], problem, "Use 0 to leave a row out.")
+        return weights
 
     def labels(self, values: Any, argument: str, rows: slice | Indices) -> tuple[Indices, pd.Index]:
         """Such an argument's codes in these rows, and its distinct values."""

@@ -20,10 +20,13 @@ _ROUNDING = 1e-15
 
 
 class Compression:
-    """The nodes for a set of units, with each node's share of their count and of X′X."""
+    """The nodes for a set of units, with each node's share of their count and of X′X.
 
-    def __init__(self, basis: Basis, variance: Array) -> None:
-        self.basis = basis
+    With `weights`, every sum over the units is weighted.
+    """
+
+    def __init__(self, basis: Basis, variance: Array, weights: Array | None = None) -> None:
+        self.basis, self.weights = basis, weights
         self.smallest, self.largest = float(variance.min()), float(variance.max())
         self.n = len(variance)
         self.nodes, self._position, self._groups = self._lay_out(variance)
@@ -40,6 +43,10 @@ class Compression:
             self.gram.diagonal[nodes] += part.diagonal
             self.gram.border[nodes] += part.border
             self.gram.core[nodes] += part.core
+
+    def weigh(self, values: Array, rows: slice | Indices = slice(None)) -> Array:
+        """Values for these rows, times any weights."""
+        return values if self.weights is None else values * self.weights[rows]
 
     def factor(self, weights: Array) -> Factor:
         """X′WX, factorised, for each row of weights at the nodes."""
@@ -88,7 +95,7 @@ class Compression:
     def _blocks(self) -> Iterator[tuple[slice, slice | Indices, Array]]:
         """Blocks of nodes and rows, with the Lagrange polynomials ℓ_k of each row."""
         if self._position is None:
-            yield slice(None), slice(None), np.eye(self.n)
+            yield slice(None), slice(None), self.weigh(np.eye(self.n))
             return
         for panel, rows in self._groups:
             x = self._position[rows]
@@ -97,7 +104,11 @@ class Compression:
             for k in range(2, ORDER):
                 np.multiply(double, series[k - 1], out=series[k])
                 series[k] -= series[k - 2]
-            yield slice(panel * ORDER, (panel + 1) * ORDER), rows, TO_CHEBYSHEV.T @ series
+            yield (
+                slice(panel * ORDER, (panel + 1) * ORDER),
+                rows,
+                self.weigh(TO_CHEBYSHEV.T @ series, rows),
+            )
 
 
 class Profile:
@@ -108,7 +119,7 @@ class Profile:
         basis = compression.basis
         # Sums of squares are formed about a first fit, so that a large mean cancels no digits.
         first = compression.factor(1 / compression.nodes[None])
-        self.start = first.solve(basis.cross(responses / variance)[None])[0]
+        self.start = first.solve(basis.cross(compression.weigh(responses / variance))[None])[0]
         residuals = responses - basis.times(self.start)
         self.largest_square = float(max(residuals.max(), -residuals.min()) ** 2)
         self.squares, self.cross = compression.moments(residuals)

@@ -39,6 +39,19 @@ class Mixture:
         gap, sd = self.means - threshold, np.sqrt(self.variances)
         return np.where(sd > 0, ndtr(gap / np.where(sd > 0, sd, 1)), gap > 0)
 
+    def joined(self, other: "Mixture", share: float) -> "Mixture":
+        """The mixture of this and another, which has the given share."""
+        parts = [(1 - share) * self.weights, self.means, self.variances]
+        others = [share * other.weights, other.means, other.variances]
+        counts = [max(x.shape[1] for x in each) for each in (parts, others)]
+
+        def join(*both: Array) -> Array:
+            batch, _, m = np.broadcast_shapes(*(x[:, :1].shape for x in both))
+            shaped = [np.broadcast_to(x, (batch, k, m)) for x, k in zip(both, counts, strict=True)]
+            return np.concatenate(shaped, axis=1)
+
+        return Mixture(*map(join, parts, others))
+
     def reflect(self) -> "Mixture":
         """The law of −θ."""
         return replace(self, means=-self.means)

@@ -53,6 +53,11 @@ class Posterior:
         """The same, if that prior is normal."""
         return None
 
+    @property
+    def blur(self) -> Array | float:
+        """The variance by which any atoms of the prior were smoothed."""
+        return 0.0
+
     def priors(self) -> Distributions | None:
         """Each unit's fitted prior, or None if the rule fits none."""
         return None
@@ -61,10 +66,14 @@ class Posterior:
         """Each unit's posterior. One with no shape of its own is normal, with this `variance`."""
         return Distributions.normal(self.mean, variance)
 
+    def losses(self) -> Array:
+        """(θ̂ − z)² + σ²(2γ − 1): unbiased for each squared error, were the rule not tuned."""
+        sample = self.sample
+        return sample.errors.unbiased_loss(sample.z, sample.variance, self.mean, self.gamma)
+
     def sure(self) -> Array:
-        """mean[(θ̂ − z)² + σ²(2γ − 1)]: the (B,) risks, were the rule not tuned to these z."""
-        z, variance = self.sample.z, self.sample.variance
-        return self.sample.errors.unbiased_loss(z, variance, self.mean, self.gamma).mean(axis=1)
+        """The (B,) means of `losses`, with any loss weights."""
+        return self.sample.units.average(self.losses())
 
     def unobserved(self, sample: Sample) -> "Posterior":
         """The same units, had they not been sampled."""

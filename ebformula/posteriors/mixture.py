@@ -10,32 +10,87 @@ from ebformula.numerics.mixtures import Distributions, Mixture
 from ebformula.posteriors.base import BayesPosterior
 from ebformula.sample import Sample
 
+# The tail's components, each four times as wide as the last and 64 times as rare, like Student's
+# law on 3 degrees of freedom.
+_TAIL_WIDTHS = 6 * 4.0 ** np.arange(5)[:, None]
+_TAIL_SHARES = 64.0 ** -np.arange(5)[:, None] * (1 - 1 / 64) / (1 - 64.0**-5)
+
+
+@dataclass(frozen=True, eq=False)
+class Tail:
+    """A heavy tail of weight about 1/n, so that no prior rules out what it has not seen."""
+
+    weight: float
+    unit: Array  # (B, 1) or (B, n): the square of an ordinary distance from the prior mean
+    reach: Array  # (B, 1): the least variance of the widest component
+
+    @classmethod
+    def beyond(cls, sample: Sample, residuals: Array, A: Array | None = None) -> "Tail":
+        """The tail of these units. Without an A, the median residual gives one."""
+        typical, squares = np.median(sample.variance), residuals**2
+        if A is None:
+            A = np.maximum(np.median(squares, axis=1, keepdims=True) / 0.455 - typical, 0)
+        reach = np.maximum(squares.max(axis=1, keepdims=True), 1e4 * sample.variance.max())
+        return cls(0.25 / (sample.n + 10), A + typical, reach)
+
+    def at(self, centre: Array, rows: slice) -> Mixture:
+        """Some units' tails, about their (B, m) centres, with weights that sum to one."""
+        variances = _TAIL_WIDTHS**2 * _cut(self.unit, rows)[:, None]
+        variances[:, -1] = np.maximum(variances[:, -1], self.reach)
+        return Mixture(_TAIL_SHARES[None], centre[:, None], variances)
+
+    def log_density(self, residuals: Array, variance: Array) -> Array:
+        """Of the residuals, weight included: Student's closed form, which the mixture follows."""
+        square = 3 * _TAIL_WIDTHS[0] ** 2 * self.unit + 3 * variance
+        return np.log(2 * self.weight / np.pi / np.sqrt(square)) - 2 * np.log1p(
+            residuals**2 / square
+        )
+
+
+def _cut(values: Array, rows: slice) -> Array:
+    return values if values.shape[-1] == 1 else values[..., rows]
+
 
 @dataclass(frozen=True, eq=False)
 class MixturePrior:
-    """θ_i = location_i + scale_i·u_i, where u_i is a mixture of normals and atoms."""
+    """θ_i = location_i + scale_i·u_i, where u_i is a mixture of normals and atoms.
 
-    location: Array  # (B, n)
-    scale: Array  # (B, n), or (1, 1)
-    shape: Mixture  # its last axis has length n or 1
+    Attributes
+    ----------
+    location : ndarray, (B, n)
+    scale : ndarray, (B, n) or (1, 1)
+    shape : Mixture
+        The law of u. Its last axis has length n or 1.
+    tail : Tail, optional
+        A guard, which enters Bayes' rule but is no part of what was fitted or is simulated.
+    blur : float
+        The variance by which the atoms of u were smoothed.
+    """
 
-    def distributions(self) -> Distributions:
+    location: Array
+    scale: Array
+    shape: Mixture
+    tail: Tail | None = None
+    blur: float = 0.0
+
+    def distributions(self, with_tail: bool) -> Distributions:
         """Each unit's prior."""
+        tail = self.tail if with_tail else None
 
         def at(rows: slice) -> Mixture:
-            def cut(values: Array) -> Array:
-                return values if values.shape[-1] == 1 else values[..., rows]
-
-            scale = cut(self.scale)[:, None]
-            means = self.location[:, None, rows] + scale * cut(self.shape.means)
-            return Mixture(cut(self.shape.weights), means, scale**2 * cut(self.shape.variances))
+            scale, centre = _cut(self.scale, rows)[:, None], self.location[:, rows]
+            means = centre[:, None] + scale * _cut(self.shape.means, rows)
+            variances = scale**2 * _cut(self.shape.variances, rows)
+            body = Mixture(_cut(self.shape.weights, rows), means, variances)
+            return body if tail is None else body.joined(tail.at(centre, rows), tail.weight)
 
         batch, n = self.location.shape
-        return Distributions(n, batch * self.shape.weights.shape[1], at)
+        count = self.shape.weights.shape[1] + (tail is not None) * len(_TAIL_WIDTHS)
+        return Distributions(n, batch * count, at)
 
     def posteriors(self, sample: Sample) -> Distributions:
         """Each unit's posterior."""
-        prior = self.distributions()
+        prior = self.distributions(with_tail=sample.observed)
         if not sample.observed:
             return prior
 
@@ -43,7 +98,7 @@ class MixturePrior:
             errors = sample.errors.take(rows)
             return errors.update(prior.at(rows), sample.z[:, rows], sample.variance[rows])[0]
 
-        width = max(prior.width, len(sample.z) * self.shape.weights.shape[1])
+        width = prior.width * max(len(sample.z) // len(self.location), 1)
         return Distributions(sample.n, width, at)
 
 
@@ -78,20 +133,26 @@ class MixturePosterior(BayesPosterior):
 
     def priors(self) -> Distributions:
         """Each unit's prior."""
-        return self.prior.distributions()
+        return self.prior.distributions(with_tail=self.sample.observed)
+
+    @property
+    def blur(self) -> Array:
+        """The prior's, on the scale of θ."""
+        return self.prior.scale**2 * self.prior.blur
 
     def simulate(self, normals: Normals) -> Array:
         """Draw the effects, then the errors."""
         from scipy.special import ndtr
 
         uniforms = ndtr(normals())
-        effects = self.priors().map(lambda prior, rows: prior.sample(uniforms[:, rows]))
+        body = self.prior.distributions(with_tail=False)
+        effects = body.map(lambda prior, rows: prior.sample(uniforms[:, rows]))
         return self.sample.errors.simulate(effects, 0.0, self.sample.variance, normals)
 
     def given(self, z: Array) -> "MixturePosterior":
         """The posterior of other responses under the same prior."""
-        return self.under(self.sample.with_responses(z), self.prior)
+        return MixturePosterior.under(self.sample.with_responses(z), self.prior)
 
     def unobserved(self, sample: Sample) -> "MixturePosterior":
         """The prior."""
-        return self.under(sample, self.prior)
+        return MixturePosterior.under(sample, self.prior)

@@ -2,11 +2,15 @@
 
 import numpy as np
 
+from ebformula.inference.checks import standardised_residuals
 from ebformula.inference.estimates import Estimates
 from ebformula.inference.risk import Risk
+from ebformula.inputs.messages import listing
 from ebformula.inputs.reader import Reader
+from ebformula.numerics.mixtures import normal_quantile
 
 _RELATED = 0.01  # the p-value below which precision is said to be related to the estimates
+_OUTLYING = 0.001  # the chance, under the normal model, that any unit is named as an outlier
 
 
 def advise(estimates: Estimates, reader: Reader, risk: Risk) -> list[str]:
@@ -21,19 +25,33 @@ def advise(estimates: Estimates, reader: Reader, risk: Risk) -> list[str]:
             'count. If the units surely differ, "amrl" and "hb" keep A positive.'
         )
     notes += _about_precision(estimates, reader)
-    units = analysis.fit.sample.units
-    if (
-        analysis.fit.sample.n >= 10
-        and (share := units.variance.max() / units.variance.sum()) > 1 / 3
-    ):
-        notes.append(
-            f"One unit has {share:.0%} of all the sampling variance, so it dominates the risk and "
-            'any rule tuned by risk. Use "reml", or set that unit\'s estimate to NaN to predict '
-            "it."
-        )
+    notes += _about_outliers(estimates, reader)
     if risk.relative > 1 + 2 * risk.se / risk.direct:
         notes.append("These estimates seem worse than the direct ones. See model.compare().")
-    return notes + ([risk.note] if risk.note else [])
+    if risk.estimate < -2 * risk.se:
+        notes.append(
+            "The estimates scatter less than their standard errors allow. Check that those are "
+            "not overstated."
+        )
+    return notes
+
+
+def _about_outliers(estimates: Estimates, reader: Reader) -> list[str]:
+    """Name the units that a normal prior cannot account for."""
+    analysis, sample = estimates.analysis, estimates.analysis.fit.sample
+    residuals = np.abs(standardised_residuals(analysis.fitted))
+    outlying = np.flatnonzero(residuals > normal_quantile(_OUTLYING / sample.n))
+    if not len(outlying):
+        return []
+    labels = reader.frame.index[estimates.layout.subsets[0].positions]
+    named = listing(labels[outlying[np.argsort(-residuals[outlying])]])
+    note = f"Far from the prior mean, by up to {residuals.max():.1f} standard deviations: {named}."
+    if analysis.has_prior and analysis.fitted.posterior.normal is not None:
+        note += (
+            " Check those rows. If they are right, they raise A and weaken the shrinkage of the "
+            'rest, which "auto" allows for.'
+        )
+    return [note]
 
 
 def _about_precision(estimates: Estimates, reader: Reader) -> list[str]:

@@ -17,11 +17,7 @@ def read_regions(
     frame: Frame, estimate: Array, weights: Any, by: Any, total: bool
 ) -> tuple[Regions, pd.Index]:
     """The regions and their labels. Without `by` there is one."""
-    values = np.ones(len(frame)) if weights is None else frame.numbers(weights, "weights")
-    bad = ~(np.isfinite(values) & (values >= 0))
-    refuse(
-        bad, frame.index, "weights is missing, negative or infinite", "Use 0 to leave a row out."
-    )
+    values = np.ones(len(frame)) if weights is None else frame.weights(weights, "weights")
     remedy = "Supply its covariates, or give it a weight of 0 to leave it out."
     refuse(np.isnan(estimate) & (values > 0), frame.index, "There is no estimate", remedy)
     codes, labels = np.zeros(len(frame), dtype=int), pd.Index(["all"])

@@ -16,8 +16,10 @@ from ebformula.report.tables import Table, number
 from ebformula.results.advice import advise
 from ebformula.results.coefficients import coefficient_table, label_coefficients
 from ebformula.results.diagnostics import describe_test
+from ebformula.sample import Sample
 
 _QUANTILES = {"least": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "greatest": 1}
+_TIGHT = 0.1  # the standard error up to which a gain is given as one figure
 
 
 def summarise(estimates: Estimates, reader: Reader, alpha: float) -> Any:
@@ -47,7 +49,6 @@ def _facts(estimates: Estimates, reader: Reader, risk: Risk, alpha: float) -> di
     counts = np.bincount(estimates.layout.status, minlength=len(Status))
     scale = "for coefficients, A, γ and risk; original for estimates"
     adjusted = ", plus the squared adjustment" if estimates.adjustment else ""
-    gain = f"{1 - risk.relative:.1%} less squared error (se {risk.se / risk.direct:.1%})"
     return {
         "Formula" if reader.formula else "Response": reader.formula or reader.response.z_name,
         "Method": analysis.fit.estimator.name,
@@ -57,12 +58,40 @@ def _facts(estimates: Estimates, reader: Reader, risk: Risk, alpha: float) -> di
         "Benchmarked": estimates.adjustment and f"by {estimates.adjustment}",
         **_prior_variance(analysis, alpha),
         "Log-likelihood": _likelihood(analysis.fit),
-        "Risk": f"{number(risk.estimate)} (se {risk.se:.2g}); direct, {number(risk.direct)}",
-        "Estimated gain": gain,
+        "Risk": f"{_risk(risk)}; direct, {number(risk.direct)}",
+        "Estimated gain": _gain(risk.relative, risk.se / risk.direct),
+        "Balanced gain": _gain(risk.balanced, risk.balanced_se) + "; noisy units count less"
+        if _is_dominated(analysis.fit.sample)
+        else None,
         "MSE of each unit": _mse_source(analysis) + adjusted,
         "Posterior": analysis.lacks_posterior and "a working one only: normal, with the MSE",
         "Precision test": describe_test(analysis.precision_test),
     }
+
+
+def _risk(risk: Risk) -> str:
+    """The estimate or, where noise could have taken it below zero, the range that is left."""
+    if risk.estimate >= 2 * risk.se:
+        return f"{number(risk.estimate)} (se {risk.se:.2g})"
+    return f"at most {number(max(risk.estimate, 0) + 2 * risk.se)}"
+
+
+def _gain(relative: float, se: float) -> str:
+    """The fall in squared error or, where that is loose, the range that the data support."""
+    if se <= _TIGHT and relative >= 2 * se:
+        return f"{_less(1 - relative, 1)} squared error (se {se:.1%})"
+    least, most = 1 - max(relative, 0) - 2 * se, min(1 - relative + 2 * se, 1)
+    return f"from {_less(least, 0)} to {_less(most, 0)} squared error"
+
+
+def _less(gain: float, digits: int) -> str:
+    return f"{abs(gain):.{digits}%} {'less' if gain >= 0 else 'more'}"
+
+
+def _is_dominated(sample: Sample) -> bool:
+    """Whether the risk rests on under half as many units as it would with equal variances."""
+    stakes = sample.units.weigh(sample.variance)
+    return bool(stakes.sum() ** 2 < np.sum(stakes**2) * sample.n / 2)
 
 
 def _mse_source(analysis: Analysis) -> str:
