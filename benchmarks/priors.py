@@ -112,5 +112,49 @@ def signs():
     show("The false sign rate of `discoveries(0.1)`", rows, "method, effects")
 
 
+SHIFTED = {
+    "normal": lambda rng, n: rng.normal(-0.05, 0.5, n),
+    "0.3·t₃ − 0.05": lambda rng, n: 0.3 * rng.standard_t(3, n) - 0.05,
+    "t₃": lambda rng, n: rng.standard_t(3, n),
+    "90% null": lambda rng, n: rng.normal(0, 1.5, n) * (rng.uniform(size=n) < 0.1),
+    "60% null": lambda rng, n: rng.normal(0, 1, n) * (rng.uniform(size=n) < 0.4),
+}
+
+
+def winners_trial(seed, effects, n):
+    rng = np.random.default_rng(seed)
+    se, truth = rng.uniform(0.3, 0.9, n), SHIFTED[effects](rng, n)
+    chance = ebf.EBModel(rng.normal(truth, se), se=se).fit("npmle").prob_above(0)
+    sure = chance > 0.95
+    return {
+        "count": sure.sum(),
+        "wrong": np.sum(truth[sure] <= 0),
+        "stated": np.sum(1 - chance[sure]),
+    }
+
+
+def winners():
+    rows = {effects: {} for effects in SHIFTED}
+    for effects, row in rows.items():
+        for n in (200, 2000):
+            total = repeat(winners_trial, 400 if n == 200 else 150, effects, n).sum()
+            wrong, stated = total[["wrong", "stated"]] / total["count"]
+            row[f"n = {n:,}"] = f"{wrong:.1%} ({stated:.1%})"
+    show("Wrong among `npmle`'s `prob_above(0) > 0.95`, with the stated share", rows, "effects")
+
+
+def student_trial(seed, spread):
+    rng = np.random.default_rng(seed)
+    se, truth = np.sqrt(rng.uniform(0.1, 1, 300)), rng.normal(0, spread**0.5, 300)
+    model = ebf.EBModel(rng.normal(truth, se), se=se)
+    return {method: loss(model.fit(method), truth) for method in ("student", "reml")}
+
+
+def student():
+    trials = {f"A = {A:g}": repeat(student_trial, 400, A) for A in (0.1, 0.25, 1, 4)}
+    row = {label: f"{x.student.mean() / x.reml.mean():.3f}" for label, x in trials.items()}
+    show("Normal effects, n = 300", {"`student` / `reml`": row})
+
+
 if __name__ == "__main__":
-    main(npmle, scale, signs)
+    main(npmle, scale, signs, winners, student)

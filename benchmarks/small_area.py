@@ -1,7 +1,8 @@
 """A design-based check: 200 surveys of the same 303 districts, a fifth of them not sampled."""
 
+import numpy as np
 import pandas as pd
-from study import main, repeat, show
+from study import METHODS, main, repeat, show
 
 import ebformula as ebf
 
@@ -42,5 +43,34 @@ def survey():
     show("Proportions in 200 surveys", rows, "method, response, districts")
 
 
+def region_trial(seed, A):
+    rng = np.random.default_rng(seed)
+    x, se, region = rng.normal(size=150), np.sqrt(rng.uniform(0.1, 1, 150)), np.arange(150) % 3
+    truth = rng.normal(x, A**0.5)
+    model, row = ebf.eb("z ~ x | se", {"z": rng.normal(truth, se), "se": se, "x": x}), {}
+    for method in METHODS:
+        results = model.fit(method)
+        for name, by in [("thirds", region), ("by x", x > 0), ("all", 0 * region)]:
+            found = results.aggregate(by, reps=6, seed=seed)
+            errors = found.estimate - pd.Series(truth).groupby(by).mean()
+            row[method, name, "true"], row[method, name, "stated"] = (
+                np.mean(errors**2),
+                found.mse.mean(),
+            )
+    return row
+
+
+def regions():
+    means = repeat(region_trial, 500, 0.3).mean()
+    rows = {
+        method: {
+            name: f"{means[method, name, 'stated'] / means[method, name, 'true']:.2f}"
+            for name in ("thirds", "by x", "all")
+        }
+        for method in METHODS
+    }
+    show("Stated over true MSE of regions, from 150 units", rows, "method")
+
+
 if __name__ == "__main__":
-    main(survey)
+    main(survey, regions)

@@ -10,6 +10,7 @@ import numpy as np
 from ebformula.errors import InputError
 from ebformula.estimators.checked import Checked
 from ebformula.estimators.crossfit import CrossFit
+from ebformula.estimators.flexible import gain
 from ebformula.estimators.guarded import GuardedNormal, guard, normal_of, tail_of
 from ebformula.estimators.monotone import MonM
 from ebformula.estimators.npmle import NPMLE
@@ -17,7 +18,6 @@ from ebformula.estimators.precision_trend import WithPrecision
 from ebformula.estimators.rules import find_rule
 from ebformula.estimators.separately import Separately
 from ebformula.estimators.student import StudentT
-from ebformula.estimators.support import gain
 from ebformula.estimators.sure import Sure2
 from ebformula.estimators.training import varying_columns
 from ebformula.inference.replicates import Replication
@@ -44,9 +44,10 @@ class Auto(Estimator):
 
     It starts from the default method, and leaves it only on evidence. Each candidate is charged for
     its own tuning, as in `Results.risk`, and for two standard errors of its difference from the
-    first, until its gain is clear. Errors are weighted by 1/(A + σ² + median σ²), so that a few noisy units cannot decide.
-    A quarter of the criterion is the weighted mean of the candidates' own risks, which stops the
-    weights from chasing noise (Q-aggregation; Dai, Rigollet and Zhang 2012).
+    first, until its gain is clear. Errors are weighted by 1/(A + σ² + median σ²), so that a few
+    noisy units cannot decide. A quarter of the criterion is the weighted mean of the candidates'
+    own risks, which stops the weights from chasing noise (Q-aggregation; Dai, Rigollet and Zhang
+    2012).
 
     Parameters
     ----------

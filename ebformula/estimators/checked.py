@@ -19,7 +19,7 @@ from ebformula.sample import Sample
 # Twice the gain in restricted log-likelihood that a departure needs. Where the model holds, each
 # of the two reaches it about once in 1,300 data sets.
 _CLEAR = 10.0
-_LEAST_FREEDOM = 15  # with fewer, the check would seldom find even a gross departure
+_LEAST_FREEDOM = 8  # with fewer, the check would seldom find even a gross departure
 _POWERS = np.linspace(0, 1, 11)
 
 

@@ -11,7 +11,7 @@ from ebformula.estimators.fay_herriot import FayHerriot, FayHerriotFit
 from ebformula.estimators.folds import SAFE_SIZE, Split, make_splits
 from ebformula.estimators.sure import Sure1
 from ebformula.estimators.training import Predictor, train, varying_columns
-from ebformula.numerics.arrays import Array, Indices
+from ebformula.numerics.arrays import Array, Indices, with_columns
 from ebformula.numerics.parallel import run_jobs
 from ebformula.posteriors.base import LinearPosterior, NormalPosterior, RidgePosterior
 from ebformula.protocol import Details, Estimator, Fit, Labeller
@@ -165,11 +165,13 @@ class CrossFitted(Fit):
 
     @cached_property
     def _stand_in(self) -> Units:
-        """The units under a regression that is as steady as a learner would be."""
-        units = replace(self.sample.units, W=None)
-        if _UNITS_PER_COLUMN * units.X.shape[1] <= self.sample.n:
-            return units
-        return replace(units, X=np.ones((self.sample.n, min(units.X.shape[1], 1))))
+        return self._as_regression(self.sample.units)
+
+    def _as_regression(self, units: Units) -> Units:
+        """Units under a regression that is as steady as a learner, and has its intercept."""
+        n, p = len(units.variance), units.X.shape[1]
+        X = units.X if _UNITS_PER_COLUMN * p <= self.sample.n else np.empty((n, 0))
+        return replace(units, X=with_columns(X, np.ones((n, min(p, 1)))), W=None)
 
     @property
     def jumps(self) -> bool:
@@ -196,11 +198,8 @@ class CrossFitted(Fit):
         means = [[predictor(sample.X) for predictor in fold.predictors] for fold in self._shrinking]
         if self.drift is None:
             return np.mean(means, axis=0)
-        if self.drift.sample.X is not self.sample.X:
-            sample = Sample(
-                sample.z, replace(sample.units, X=np.ones((sample.n, self.drift.sample.X.shape[1])))
-            )
-        return np.mean(means, axis=0) + self.drift.trend(sample)
+        rows = Sample(sample.z, self._as_regression(sample.units))
+        return np.mean(means, axis=0) + self.drift.trend(rows)
 
     def predict(self, sample: Sample) -> RidgePosterior:
         """Shrink new units towards the learners' average, with the folds' average A."""

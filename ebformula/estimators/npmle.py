@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from ebformula.errors import InputError
 from ebformula.estimators.fay_herriot import FayHerriot
-from ebformula.estimators.guarded import GuardedNormal, normal_of, tail_at, tail_of
-from ebformula.estimators.support import beats_normal
+from ebformula.estimators.flexible import FlexibleFit
+from ebformula.estimators.guarded import normal_of, tail_at, tail_of
 from ebformula.numerics.arrays import Array, pieces
 from ebformula.numerics.mixtures import Mixture
 from ebformula.numerics.simplex import mixture_weights
@@ -153,7 +153,7 @@ def _merge(values: Array, errors: Array, most: int) -> tuple[Array, Array, Array
 
 
 @dataclass(frozen=True, eq=False)
-class NPMLEFit(Fit):
+class NPMLEFit(FlexibleFit):
     """A fitted law for the standardised effects."""
 
     normal: Fit
@@ -174,16 +174,9 @@ class NPMLEFit(Fit):
         """Whether the duality gap closed."""
         return self.normal.converged and self.gap <= max(_GAP, 1e-9 * self.sample.n)
 
-    @cached_property
-    def supported(self) -> bool:
-        """Whether the data call for more than a normal prior."""
-        return beats_normal(self, self.normal)
-
     def generator(self) -> Fit:
-        """The fitted prior if it is supported, and otherwise the normal one."""
-        if self.tail is None:
-            return self if self.supported else self.normal
-        return self._smoothest if self.supported else GuardedNormal.of(self.normal)
+        """A supported default prior is smoothed first."""
+        return self._smoothest if self.tail and self.supported else super().generator()
 
     @cached_property
     def _smoothest(self) -> "NPMLEFit":

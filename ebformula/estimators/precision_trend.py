@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from ebformula.estimators.checked import Checked
-from ebformula.numerics.arrays import Array
+from ebformula.numerics.arrays import Array, with_columns
 from ebformula.posteriors.base import Posterior
 from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
@@ -44,11 +43,7 @@ def _extend(sample: Sample, knots: Array) -> Sample:
     x = np.interp(_logs(sample), knots, ends)[:, None]
     cubes = np.maximum(x - ends[:-1], 0) ** 3 / (1 - ends[:-1])
     terms = np.hstack([np.ones_like(x), x, cubes[:, :-1] - cubes[:, -1:]])
-    if isinstance(sample.X, np.ndarray):
-        X = np.hstack([sample.X, terms])
-    else:
-        X = sparse.hstack([sample.X, sparse.csr_array(terms)], format="csr")
-    return Sample(sample.z, replace(sample.units, X=X))
+    return Sample(sample.z, replace(sample.units, X=with_columns(sample.X, terms)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,13 @@
 """A prior under which many effects are exactly their prior mean."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ebformula.estimators.fay_herriot import FayHerriot
-from ebformula.estimators.guarded import GuardedNormal
+from ebformula.estimators.flexible import FlexibleFit
 from ebformula.estimators.linear import RegressionFit, median_fit
 from ebformula.estimators.location_scale import invert_information, scale_basis, scale_index
-from ebformula.estimators.support import beats_normal
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces, transpose
 from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
 from ebformula.numerics.basis import Basis
@@ -159,7 +157,7 @@ class _Criterion:
 
 
 @dataclass(frozen=True, eq=False)
-class SpikeSlabFit(RegressionFit):
+class SpikeSlabFit(RegressionFit, FlexibleFit):
     """A fitted spike and slab."""
 
     A: Array  # (B, 1) the slab's variance
@@ -187,20 +185,6 @@ class SpikeSlabFit(RegressionFit):
     def converged(self) -> bool:
         """Whether the climb settled."""
         return bool(self.done.all())
-
-    @cached_property
-    def normal(self) -> Fit:
-        """The normal model of the same data."""
-        return FayHerriot().fit(self.sample)
-
-    @cached_property
-    def supported(self) -> bool:
-        """Whether the data call for more than a normal prior."""
-        return beats_normal(self, self.normal)
-
-    def generator(self) -> Fit:
-        """The fitted prior if it is supported, and otherwise the normal one."""
-        return self if self.supported else GuardedNormal.of(self.normal)
 
     def covariance(self) -> Array:
         """The inverse of the expected information, by Gauss-Hermite quadrature."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from ebformula.errors import InputError
 from ebformula.estimators.fay_herriot import FayHerriot, FayHerriotFit
+from ebformula.estimators.flexible import FlexibleFit
 from ebformula.estimators.linear import RegressionFit, median_fit
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces
 from ebformula.numerics.ascent import ascend, newton_step, shorten
@@ -167,7 +168,7 @@ def _sums(
 
 
 @dataclass(frozen=True, eq=False)
-class StudentFit(RegressionFit):
+class StudentFit(RegressionFit, FlexibleFit):
     """A fitted Student prior."""
 
     estimator: StudentT
@@ -198,9 +199,10 @@ class StudentFit(RegressionFit):
         """Whether the climb settled."""
         return bool(self.done.all())
 
-    def generator(self) -> Fit:
-        """The model has a prior of its own."""
-        return self
+    @property
+    def margin(self) -> float:
+        """The prior is smooth, so it is trusted unless the normal model is clearly better."""
+        return -super().margin
 
     def variance_correction(self, rows: Sample | None) -> Array:
         """REML's, at an A of s²."""

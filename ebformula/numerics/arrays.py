@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.integer[Any]]
@@ -38,3 +39,10 @@ def column_ranges(X: Matrix) -> Array:
     """Each column's greatest value less its least."""
     ranges = X.max(axis=0) - X.min(axis=0)
     return ranges if isinstance(ranges, np.ndarray) else ranges.toarray().ravel()
+
+
+def with_columns(X: Matrix, columns: Array) -> Matrix:
+    """X with dense columns appended, sparse if X is."""
+    if isinstance(X, np.ndarray):
+        return np.hstack([X, columns])
+    return sparse.hstack([X, sparse.csr_array(columns)], format="csr")
