@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from ebformula.error_models.base import ErrorModel
-from ebformula.numerics.arrays import Array, Indices
+from ebformula.numerics.arrays import Array, Indices, Mask
 from ebformula.sample import Sample
 from ebformula.transforms import Transform
 
@@ -35,6 +35,17 @@ class Observations:
     variance: Array  # likewise; 0 for an exact row
     transform: Transform | None
     errors: ErrorModel
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range of the true values, on the scale that is reported."""
+        return self.errors.bounds if self.transform is None else self.transform.bounds
+
+    @property
+    def is_certain(self) -> Mask:
+        """The rows whose direct estimate is the truth: exact ones, and whole populations."""
+        counts = self.errors.counts
+        return (self.variance == 0) | (False if counts is None else counts.seen == 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import pandas as pd
 from ebformula.errors import InputError, warn
 from ebformula.estimators.checked import Checked
 from ebformula.estimators.names import METHODS, resolve
+from ebformula.estimators.on_rates import suited
 from ebformula.formula.from_formula import FormulaReader
 from ebformula.formula.names import caller_names
 from ebformula.inference.analysis import Analysis
@@ -43,6 +44,8 @@ class EBModel:
     n, df : array_like or float, optional
         Each standard error was estimated with its `z`, from `n` independent draws, on `df` degrees
         of freedom (by default n − 1): ``estimated(se, n, df=df)``.
+    trials, population, exposure : array_like or float, optional
+        In place of `se`, when `z` holds counts: ``trials(n, population=N)`` or ``exposure(E)``.
     offset : array_like, optional
         A known part of the prior mean.
     scale : array_like, optional
@@ -69,6 +72,9 @@ class EBModel:
         known: bool = False,
         n: Any = None,
         df: Any = None,
+        trials: Any = None,
+        population: Any = None,
+        exposure: Any = None,
         offset: Any = None,
         scale: Any = None,
         transform: str | None = None,
@@ -76,6 +82,7 @@ class EBModel:
         loss_weights: Any = None,
     ) -> None:
         errors = {"se": se, "n": n, "df": df}
+        errors |= {"trials": trials, "population": population, "exposure": exposure}
         given = {name: values for name, values in errors.items() if values is not None}
         self._reader = ArrayReader(z, X, given, known, offset, scale, transform, zero_se)
         self._sample = _weighted(self._reader, loss_weights)
@@ -100,13 +107,14 @@ class EBModel:
         formula : str
             The middle is formulaic's language; the two ends are plain arithmetic. After the bar,
             ``estimated(se, n)`` or ``known(se)`` says where the standard errors come from. For
-            proportions, end with ``| trials(n)`` or ``| neff(n)``.
+            counts, end with ``trials(n)``, ``neff(n)`` or ``exposure(E)``.
         data : DataFrame, Table or dict
             From pandas, polars or pyarrow. Every row is kept, and none is changed.
         scale : str, optional
             Covariates of the prior's spread, such as ``"~ log(se)"``.
-        transform : {"log", "logit"}, optional
+        transform : {"log", "logit", "arcsine"}, optional
             Fit on this scale. z and se are given, and estimates reported, on the original one.
+            The arcsine is for ``trials`` and ``neff``, in place of their exact likelihood.
         zero_se : {"exact", "missing"}, optional
             What a standard error of zero means. By default it is an error.
         loss_weights : str or array_like, optional
@@ -208,7 +216,7 @@ class EBModel:
         if sample.units.W is not None and not estimator.uses_scale:
             able = ", ".join(name for name, make in METHODS.items() if make().uses_scale)
             raise InputError(f"{estimator.name} cannot use scale=. Drop it, or use one of {able}.")
-        fit = estimator.bind(self._labels).fit(sample)
+        fit = suited(estimator.bind(self._labels), sample).fit(sample)
         if not fit.converged:
             warn(f"{estimator.name} did not converge. Simplify the formula, or use another method.")
         return fit

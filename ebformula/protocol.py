@@ -33,6 +33,11 @@ class Estimator(ABC):
         """Whether the method reads `sample.units.W`. If not, a model with `scale=` refuses it."""
         return False
 
+    @property
+    def takes_counts(self) -> bool:
+        """Whether the method reads `sample.errors.counts`. If not, it is given working rates."""
+        return False
+
     def bind(self, labeller: Labeller) -> "Estimator":
         """Resolve settings that refer to the input's rows, such as fold labels."""
         return self
@@ -135,6 +140,18 @@ class Fit(ABC):
     def normal_model(self) -> "Fit | None":
         """For a generator: the fit with a normal prior that it is, or is built on."""
         return self if self.posterior().normal is not None else None
+
+    def linearised(self) -> "Fit":
+        """For a normal model: itself or, for counts, REML on the working rates about it."""
+        return self
+
+    def standardised_residuals(self) -> Array | None:
+        """For a normal model: (n,) residuals, where (z − m)/sd would be far from normal."""
+        return None
+
+    def robust_interval(self, rows: Sample | None, alpha: float) -> Array | None:
+        """For a normal model: (2, n) intervals, where those for normal errors would not hold."""
+        return None
 
     @property
     def supported(self) -> bool:

@@ -162,7 +162,10 @@ def test_emdi_log(austria, method):
 @pytest.mark.parametrize("method", ["reml", "ml"])
 def test_emdi_arcsine(austria, method):
     data, peer = austria[0], austria[1](f"arcsin_{method}")
-    results, rows = ebf.eb("MTMED ~ cash + self_empl | neff(n)", data).fit(method), data.n.notna()
+    results, rows = (
+        ebf.eb("MTMED ~ cash + self_empl | neff(n)", data, transform="arcsine").fit(method),
+        data.n.notna(),
+    )
     assert_same_fit(results, peer, 1e-7)
     assert_allclose(
         results.fittedvalues[rows], floats(peer["numpy_only"]["bc_clipped"])[rows], rtol=1e-7
@@ -175,6 +178,27 @@ def test_emdi_arcsine(austria, method):
 def test_emdi_benchmarks(austria, method, name):
     results = ebf.eb(INCOME, austria[0]).fit().benchmark(20140.09, "ratio_n", method)
     assert_allclose(results.fittedvalues, austria[1]("benchmark")[name], rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "formula"),
+    [
+        ("poisson_sids74", "nc_sids", "sids74 ~ I(nonwhite74 / births74) | exposure(births74)"),
+        ("poisson_lip", "scotland_lip", "cases ~ aff | exposure(expected)"),
+        ("poisson_homicides90", "us_homicides", "homicides90 ~ deprivation90 | exposure(3*pop90)"),
+        ("binomial_cbpp", "cbpp", "cases ~ C(period) | trials(size)"),
+    ],
+)
+def test_glmer(published, reference, name, file, formula):
+    results, peer = ebf.eb(formula, published(f"{file}.csv")).fit("ml"), reference(f"glmer_{name}")
+    assert results.prior_variance == pytest.approx(peer["A"], rel=1e-6)
+    assert_allclose(results.params, peer["beta"], rtol=1e-6)
+    assert_allclose(results.bse, peer["se_beta"], rtol=1e-5)
+    assert results.llf == pytest.approx(peer["loglik"], abs=1e-6)
+    exact = peer["numpy_only"]
+    assert results.prior_variance_se == pytest.approx(exact["se_A"], rel=1e-6)
+    assert_allclose(results.fittedvalues, exact["rate_mean"], rtol=1e-6)
+    assert_allclose(results._fit.posterior().variance[0] ** 0.5, exact["rate_sd"], rtol=1e-6)
 
 
 def test_ebci_critical_values(reference):

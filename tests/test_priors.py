@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import ebformula as ebf
-from ebformula.estimators import npmle
+from ebformula.estimators import npmle_law
 
 
 def draw(n, effects, seed=0):
@@ -131,7 +131,7 @@ def test_npmle_does_not_snap_precise_units_to_a_coarse_grid(effects):
 def test_merging_units_barely_moves_npmle(monkeypatch):
     model = ebf.eb("z ~ 1 | se", draw(30_000, sparse))
     exact = model.fit("npmle")
-    monkeypatch.setattr(npmle, "_CELLS", 2_000_000)
+    monkeypatch.setattr(npmle_law, "_CELLS", 2_000_000)
     merged = model.fit("npmle")
     assert 0 < exact.llf - merged.llf < 0.1
 

@@ -30,7 +30,10 @@ def posterior_variance(results):
 
 
 def test_counts_use_browns_transform_and_come_back_by_quadrature(counts):
-    results, n = ebf.eb("hits ~ x | trials(n)", counts).fit(), counts.n.where(counts.n > 0)
+    results, n = (
+        ebf.eb("hits ~ x | trials(n)", counts, transform="arcsine").fit(),
+        counts.n.where(counts.n > 0),
+    )
     by_hand = counts.assign(z=np.arcsin(np.sqrt((counts.hits + 0.25) / (n + 0.5))), se=0.5 / n**0.5)
     inner, frame = ebf.eb("z ~ x | se", by_hand).fit(), results.summary_frame()
 
@@ -55,20 +58,21 @@ def test_counts_use_browns_transform_and_come_back_by_quadrature(counts):
     "method", ["reml", "monm", "sureshrink", "hb", "npmle", "crossfit", "auto"]
 )
 @pytest.mark.parametrize("formula", ["hits ~ x | trials(n)", "hits/n ~ x | neff(n/2)"])
-def test_proportions_stay_inside_the_unit_interval(counts, formula, method):
-    results = ebf.eb(formula, counts).fit(method)
+@pytest.mark.parametrize("transform", [None, "arcsine"])
+def test_proportions_stay_inside_the_unit_interval(counts, formula, method, transform):
+    results = ebf.eb(formula, counts, transform=transform).fit(method)
     frame = results.summary_frame()
     assert (frame.ci_lower >= 0).all()
     assert (frame.ci_upper <= 1).all()
     assert frame.estimate.between(frame.ci_lower, frame.ci_upper).all()
 
 
-@pytest.mark.parametrize("transform", ["log", "logit", None])
+@pytest.mark.parametrize("transform", ["log", "logit", "arcsine", None])
 def test_the_bootstrap_repeats_the_transform(transform):
     rng = np.random.default_rng(0)
     n = rng.integers(30, 100, 400)
     share = rng.binomial(n, special.expit(rng.normal(-0.5, 0.3, 400))) / n
-    formula = "p ~ 1 | sqrt(0.24 / n)" if transform else "p ~ 1 | neff(n)"
+    formula = "p ~ 1 | sqrt(0.24 / n)" if transform in ("log", "logit") else "p ~ 1 | neff(n)"
     results = ebf.eb(formula, {"p": share, "n": n}, transform=transform).fit()
     assert results.bootstrap_mse().mean() == pytest.approx(results.mse.mean(), rel=0.1)
 
@@ -234,7 +238,9 @@ def shares():
 def test_events_too_rare_for_the_arcsine(shares):
     with pytest.warns(ebf.EBFormulaWarning, match="rarer outcome"):
         ebf.eb(
-            "k ~ 1 | trials(n)", shares.assign(k=np.random.default_rng(0).binomial(shares.n, 0.005))
+            "k ~ 1 | trials(n)",
+            shares.assign(k=np.random.default_rng(0).binomial(shares.n, 0.005)),
+            transform="arcsine",
         )
 
 

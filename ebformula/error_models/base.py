@@ -1,17 +1,15 @@
 """The error model, and its simplest kind: independent normal errors of a given variance."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ebformula.error_models.trials import Trials
 from ebformula.numerics.arrays import Array, Indices, Matrix
 from ebformula.numerics.basis import Basis
+from ebformula.numerics.draws import Draws
 from ebformula.numerics.mixtures import Mixture, normal_quantile
-
-# Each call gives fresh (R, n) standard normals.
-Normals = Callable[[], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +31,20 @@ class ErrorModel:
     predictor: Array | None = None
     checked: bool = True
     revises_variances: ClassVar[bool] = False  # whether they differ from those that were given
+
+    @property
+    def counts(self) -> "Trials | None":
+        """What lies behind z if it is a rate of counts, whose likelihood a method may use."""
+        return None
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range of θ."""
+        return -np.inf, np.inf
+
+    def with_offset(self, offset: Array) -> tuple[Self, Array]:
+        """The model with any offset that it takes into itself, and what is left to take from z."""
+        return self, offset
 
     @property
     def of_unknown_origin(self) -> bool:
@@ -70,9 +82,9 @@ class ErrorModel:
         }
         return replace(self, **cut)
 
-    def simulate(self, mean: Array, A: Array | float, variance: Array, normals: Normals) -> Array:
+    def simulate(self, mean: Array, A: Array | float, variance: Array, draws: Draws) -> Array:
         """New responses, for θ ~ N(mean, A)."""
-        return mean + np.sqrt(A + variance) * normals()
+        return mean + np.sqrt(A + variance) * draws.normal()
 
     def update(self, prior: Mixture, z: Array, variance: Array) -> tuple[Mixture, Array]:
         """Bayes' rule: the posteriors, and the log marginal density of each z."""
@@ -100,9 +112,9 @@ class ErrorModel:
             variance
         )
 
-    def perturbation(self, z: Array, variance: Array, normals: Normals) -> Array:
+    def perturbation(self, z: Array, variance: Array, draws: Draws) -> Array:
         """Draws with the errors' covariance, along which the risk probes a rule."""
-        return np.sqrt(self.direct_variance(z, variance)) * normals()
+        return np.sqrt(self.direct_variance(z, variance)) * draws.normal()
 
     def unbiased_loss(self, z: Array, variance: Array, estimate: Array, gamma: Array) -> Array:
         """(θ̂ − z)² − Var z + 2·Cov(θ̂, z) for each unit, where Stein's lemma gives Cov = γσ²."""

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ebformula.error_models.base import ErrorModel, Normals
+from ebformula.error_models.base import ErrorModel
 from ebformula.error_models.pooling import Evidence, Pool
 from ebformula.numerics.arrays import Array, Matrix
 from ebformula.numerics.basis import Basis
+from ebformula.numerics.draws import Draws
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,12 +55,12 @@ class EstimatedErrors(ErrorModel):
         """At least the unit's own se²: one wild draw makes both a far reading and a large se."""
         return np.maximum(variance, self.y / self.size)
 
-    def simulate(self, mean: Array, A: Array | float, variance: Array, normals: Normals) -> Array:
+    def simulate(self, mean: Array, A: Array | float, variance: Array, draws: Draws) -> Array:
         """Draw the true variances from their posteriors, and then z."""
         own, shared = np.log1p(self.doubt), self.level_variance
-        level = normals().mean(axis=1, keepdims=True) * np.sqrt(len(variance) * shared)
-        logs = np.sqrt(own) * normals() + level - (own + shared) / 2
-        return super().simulate(mean, A, variance * np.exp(logs), normals)
+        level = draws.normal().mean(axis=1, keepdims=True) * np.sqrt(len(variance) * shared)
+        logs = np.sqrt(own) * draws.normal() + level - (own + shared) / 2
+        return super().simulate(mean, A, variance * np.exp(logs), draws)
 
     def loss_variance(
         self, z: Array, variance: Array, estimate: Array, gamma: Array, weights: Array

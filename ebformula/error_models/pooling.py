@@ -170,13 +170,11 @@ def _regress(
     ones = np.ones((len(rows), 1))
     X = ones if term is None else np.column_stack([ones, term[rows]])
     basis, shift = Basis.of(X, Coordinates.orthonormal(X)), float(1 / events.mean())
-    model = CountModel(
-        Poisson(), events * y, offset, basis, np.ones((1, 1)), shift, most_nodes=_NODES
-    )
+    model = CountModel(Poisson(), offset, basis, np.ones((1, 1)), shift, most_nodes=_NODES)
     logs, weights = -np.log(y) - offset - np.log1p(0.5 / events), events / (1 + events)
     start = basis.solve(logs[None], weights[None]), np.log([[shift + 0.3]])
-    beta, alpha, _, _ = model.maximise(events[None], model.size, *start)
-    factor = model.curvature(events[None], model.size, beta, alpha).factor
+    beta, alpha, _, _ = model.maximise(events[None], events * y, *start)
+    factor = model.curvature(events[None], events * y, beta, alpha).factor
     restore = basis.coordinates.restore
     values, variances = restore(beta)[0], restore(restore(factor.inverse()[0]).T).diagonal()
     pool = Pool(values[0], float(model.prior_variance(alpha)[0, 0]), variances[0])

@@ -11,9 +11,10 @@ from ebformula.errors import InputError
 from ebformula.estimators.checked import Checked
 from ebformula.estimators.crossfit import CrossFit
 from ebformula.estimators.flexible import gain
-from ebformula.estimators.guarded import GuardedNormal, guard, normal_of, tail_of
+from ebformula.estimators.guarded import guard, normal_of, tail_of, with_tail
 from ebformula.estimators.monotone import MonM
 from ebformula.estimators.npmle import NPMLE
+from ebformula.estimators.on_rates import suited
 from ebformula.estimators.precision_trend import WithPrecision
 from ebformula.estimators.rules import find_rule
 from ebformula.estimators.separately import Separately
@@ -97,6 +98,11 @@ class Auto(Estimator):
             self, candidates=[find_rule(each).bind(labeller) for each in self.candidates]
         )
 
+    @property
+    def takes_counts(self) -> bool:
+        """Each candidate takes them in its own way."""
+        return True
+
     def fit(self, sample: Sample) -> Fit:
         """Fit the candidates, measure what their tuning costs, and weigh them."""
         if len(sample.z) > 1:
@@ -104,21 +110,24 @@ class Auto(Estimator):
             return Separately(self, sample, each)
         start = Checked().fit(sample) if sample.X.shape[1] < sample.n else None
         sample = sample if start is None else start.sample
-        A = 0.0 if start is None else normal_of(start.posterior()).A[0]
-        judged = sample.with_loss_weights(balanced_weights(sample, A))
+        normal = start and normal_of(start.posterior())
+        weights = (
+            balanced_weights(normal.sample, normal.A[0]) if normal else balanced_weights(sample)
+        )
+        judged = sample.with_loss_weights(weights)
         if self.candidates is None:
             fits = self._default_fits(judged, start)
         else:
-            fits = [find_rule(candidate).fit(sample) for candidate in self.candidates]
+            fits = [suited(find_rule(each), sample).fit(sample) for each in self.candidates]
         # A probe's noise is a few degrees of freedom at any n, so few are needed when n is large.
         probes = Replication(int(np.clip(30_000 // sample.n, 6, 48)), self.seed + 1, progress=False)
         costs = np.array([RiskProbe.of(fit, probes, truth=judged).cost for fit in fits])
-        guarded = self.candidates is None and start is not None
+        guarded = self.candidates is None and start is not None and sample.errors.counts is None
         return AutoFit.weigh(self, sample, fits, costs, judged.units, guarded)
 
     def _default_fits(self, sample: Sample, start: Fit | None) -> list[Fit]:
         if start is None:
-            return [CrossFit(seed=self.seed).fit(sample)]
+            return [suited(CrossFit(seed=self.seed), sample).fit(sample)]
         spare, predictor = sample.n - sample.X.shape[1], sample.errors.predictor
         A = np.median(normal_of(start.posterior()).A)
         # A step function could leave a very noisy unit with the γ of the rest, and a huge error.
@@ -130,7 +139,9 @@ class Auto(Estimator):
             others += [WithPrecision(rule, 3 if spare < 2000 else 5) for rule in [normal, *rules]]
         if sample.n >= 25 and len(varying_columns(sample.X)):
             others.append(CrossFit(seed=self.seed))
-        fits = [start, *(estimator.fit(sample) for estimator in others)]
+        fits = [start, *(suited(estimator, sample).fit(sample) for estimator in others)]
+        if sample.errors.counts is not None:
+            fits[0] = with_tail(start)
         if spare >= _STUDENT_FROM:
             fits += _flexible_fits(sample, start, with_npmle=spare >= _NPMLE_FROM)
         return fits
@@ -141,7 +152,8 @@ def _flexible_fits(sample: Sample, start: Fit, with_npmle: bool) -> list[Fit]:
     cautious = sample.with_errors(sample.errors.cautious_variance(sample.variance), sample.errors)
     normal, fits = start if cautious is sample else start.estimator.fit(cautious), []
     needed = [(StudentT(), _WORTHWHILE), (NPMLE(), np.log(sample.n))]
-    for estimator, least in needed[: 1 + with_npmle]:
+    # Without their own likelihood, a Student prior would take the skew of counts for outliers.
+    for estimator, least in needed[sample.errors.counts is not None : 1 + with_npmle]:
         if gain(fit := estimator.fit(cautious), normal) > least:
             fits.append(fit if cautious is sample else estimator.fit(sample))
     return fits
@@ -229,7 +241,7 @@ class AutoFit(Fit):
         if self.tail is None:
             return leader.generator()
         generator = leader.generator() or self.fits[0]
-        return GuardedNormal.of(generator) if generator.normal_model() is generator else generator
+        return with_tail(generator) if generator.normal_model() is generator else generator
 
     def prior_mean_variance(self, rows: Sample | None) -> Array:
         """The weighted mean of the candidates', which bounds that of their average."""

@@ -49,13 +49,18 @@ class Checked(Estimator):
         """With ``scale=`` it is plain REML."""
         return True
 
+    @property
+    def takes_counts(self) -> bool:
+        """With counts it is REML on their own likelihood."""
+        return True
+
     def fit(self, sample: Sample) -> Fit:
         """Screen each departure by its score, and fit those that may be real."""
         if len(sample.z) > 1:
             return Separately(
                 self, sample, [self.fit(sample.with_responses(z[None])) for z in sample.z]
             )
-        if sample.units.W is not None:
+        if sample.units.W is not None or sample.errors.counts is not None:
             return FayHerriot().fit(sample)
         profile = sample.profile()
         plain, units = FayHerriot().fit_profile(sample, profile), profile.compression

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ebformula.errors import check_choice
+from ebformula.estimators.counts.exact import CountFit
 from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.location_scale import fit_location_scale
 from ebformula.estimators.variance import RULES, MaximumLikelihood, VarianceRule, precision
@@ -56,8 +57,16 @@ class FayHerriot(Estimator):
         """Only the plain likelihoods extend to an A that varies."""
         return self.variance in ("reml", "ml")
 
+    @property
+    def takes_counts(self) -> bool:
+        """The likelihood methods use the counts' own likelihood."""
+        return isinstance(RULES[self.variance], MaximumLikelihood)
+
     def fit(self, sample: Sample) -> Fit:
         """Estimate A and β, and then any coefficients of the spread."""
+        rule = RULES[self.variance]
+        if sample.errors.counts is not None and isinstance(rule, MaximumLikelihood):
+            return CountFit.of(self, sample, rule, FayHerriot())
         constant = self.fit_constant(sample)
         if sample.units.W is None or not self.uses_scale:
             return constant

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ebformula.estimators.checked import Checked
-from ebformula.estimators.guarded import GuardedNormal
+from ebformula.estimators.guarded import with_tail
 from ebformula.protocol import Fit
 
 
@@ -34,7 +34,7 @@ class FlexibleFit(Fit):
 
     def generator(self) -> Fit:
         """The fitted prior if it is supported, and otherwise the normal one with a tail."""
-        return self if self.supported else GuardedNormal.of(self.rival)
+        return self if self.supported else with_tail(self.rival)
 
 
 def gain(flexible: Fit, normal: Fit) -> float:

@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ebformula.estimators.counts.exact import CountFit
 from ebformula.numerics.arrays import Array, pieces
-from ebformula.numerics.mixtures import Mixture
 from ebformula.posteriors.base import NormalPosterior, Posterior
-from ebformula.posteriors.mixture import MixturePosterior, MixturePrior, Tail
+from ebformula.posteriors.mixture import STANDARD_NORMAL, MixturePosterior, MixturePrior, Tail
 from ebformula.protocol import Fit
 from ebformula.sample import Sample
-
-_STANDARD = Mixture(np.ones((1, 1, 1)), np.zeros((1, 1, 1)), np.ones((1, 1, 1)))
 
 
 def normal_of(posterior: Posterior) -> NormalPosterior:
@@ -75,18 +73,15 @@ class GuardedNormal(Fit):
     body: Fit
     tail: Tail
 
-    @classmethod
-    def of(cls, body: Fit) -> "GuardedNormal":
-        """Add a tail to a fit with a normal prior."""
-        return cls(body.estimator, body.sample, body, tail_of(normal_of(body.posterior())))
-
     def at(self, rows: Sample | None) -> Posterior:
         """The body's posterior, with the tail where there is a reading."""
         normal = normal_of(self.body.at(rows))
         if not normal.sample.observed:
             return normal
         location = np.broadcast_to(normal.prior_mean, normal.mean.shape)
-        prior = MixturePrior(location, np.sqrt(normal.A), _STANDARD, tail_at(self.tail, normal))
+        prior = MixturePrior(
+            location, np.sqrt(normal.A), STANDARD_NORMAL, tail_at(self.tail, normal)
+        )
         return _GuardedPosterior(**vars(MixturePosterior.under(normal.sample, prior)), body=normal)
 
     def posterior(self) -> Posterior:
@@ -104,3 +99,12 @@ class GuardedNormal(Fit):
     def normal_model(self) -> Fit:
         """The fit without the tail."""
         return self.body
+
+
+def with_tail(fit: Fit) -> Fit:
+    """A fit with a normal prior, with a heavy tail added."""
+    if isinstance(fit, CountFit):
+        return replace(fit, guarded=True)
+    if fit.sample.errors.counts is not None:
+        return fit
+    return GuardedNormal(fit.estimator, fit.sample, fit, tail_of(normal_of(fit.posterior())))

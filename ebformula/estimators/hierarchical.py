@@ -88,7 +88,7 @@ class HierarchicalFit(RegressionFit):
 
     def distributions(self, sample: Sample) -> Distributions:
         """Each unit's posterior: normal given A, with variance Ab + b²·Var(x′β)."""
-        basis = self.sample.units.basis_for(sample.units)
+        basis = self.basis_for(sample)
 
         def at(rows: slice) -> Mixture:
             b, means = self._given_A(basis, sample, rows)
@@ -100,7 +100,7 @@ class HierarchicalFit(RegressionFit):
 
     def predict(self, sample: Sample) -> "HierarchicalPosterior":
         """Average the estimates, and γ, over A."""
-        basis = self.sample.units.basis_for(sample.units)
+        basis = self.basis_for(sample)
         b, mean = averages = np.empty((2, len(self.beta), sample.n))
         for rows in pieces(sample.n, 2 * self.A_values.size):
             for average, values in zip(averages, self._given_A(basis, sample, rows), strict=True):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ebformula.errors import InputError
 from ebformula.numerics.arrays import Array
+from ebformula.numerics.basis import Basis
 from ebformula.protocol import Coefficients, Fit
 from ebformula.sample import Sample
 
@@ -18,9 +19,13 @@ class RegressionFit(Fit):
 
     beta: Array  # (B, p), in the coordinates of the sample's basis
 
+    def basis_for(self, sample: Sample) -> Basis:
+        """Any units' covariates, in the coordinates of β."""
+        return self.sample.units.basis_for(sample.units)
+
     def trend(self, sample: Sample) -> Array:
         """Xβ for any units: (B, n)."""
-        return self.sample.units.basis_for(sample.units).times(self.beta)
+        return self.basis_for(sample).times(self.beta)
 
     @abstractmethod
     def covariance(self) -> Array:

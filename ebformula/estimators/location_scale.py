@@ -17,8 +17,13 @@ from ebformula.sample import Sample
 _MAX_LOG = 200.0  # keeps exp() finite however far α runs
 _ROUNDS = 100
 _MOST_TILTED = 5  # coefficients; two more starts for each would cost too much beyond this
-_LOOSE = 30.0  # a standard error of log A at which the maximum is as good as at infinity
-_PRIOR_SD = 2.0
+LOOSE = 30.0  # a standard error of log A at which the maximum is as good as at infinity
+PRIOR_SD = 2.0
+PENALISED = (
+    "The likelihood is greatest where some units have A = 0, so the scale coefficients have no "
+    "finite estimate. They were drawn towards one A, by a prior with a standard deviation of "
+    f"{PRIOR_SD:g} on log A. A simpler scale formula may do better."
+)
 
 
 def scale_basis(sample: Sample) -> Basis:
@@ -94,7 +99,7 @@ class _Criterion:
         )
         expected = self.scale.gram(gamma**2 / 2).core
         covariance = np.stack([invert_information(each) for each in expected])
-        return self.scale.quadratic(covariance).max(axis=1) > _LOOSE**2
+        return self.scale.quadratic(covariance).max(axis=1) > LOOSE**2
 
 
 def fit_location_scale(
@@ -124,8 +129,8 @@ def maximise_scale(
     found = criterion.maximise(starts)
     if not (loose := criterion.is_loose(found[1])).any():
         return found
-    # The basis is orthonormal, so this gives each group's log A a prior sd of _PRIOR_SD.
-    ridge = loose[:, None] * scale.rank / sample.n / _PRIOR_SD**2
+    # The basis is orthonormal, so this gives each group's log A a prior sd of PRIOR_SD.
+    ridge = loose[:, None] * scale.rank / sample.n / PRIOR_SD**2
     return replace(criterion, ridge=ridge).maximise([np.where(loose[:, None], flat, found[1])])
 
 
@@ -189,14 +194,7 @@ class LocationScaleFit(RegressionFit):
 
     def details(self) -> Details:
         """Say when the maximum was penalised."""
-        if not self.criterion.ridge.any():
-            return Details()
-        note = (
-            "The likelihood is greatest where some units have A = 0, so the scale coefficients "
-            "have no finite estimate. They were drawn towards one A, by a prior with a standard "
-            f"deviation of {_PRIOR_SD:g} on log A. A simpler scale formula may do better."
-        )
-        return Details(notes=(note,))
+        return Details(notes=(PENALISED,) * bool(self.criterion.ridge.any()))
 
 
 def invert_information(information: Array) -> Array:

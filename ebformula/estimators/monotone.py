@@ -202,9 +202,7 @@ class MonotoneFit(TunedFit):
 
     def _errors(self, truth: NormalPosterior, noise: Noise) -> Array:
         """Each replicate's squared error in Xβ, and what the sandwich says that it should be."""
-        refit = Mon().fit(
-            self.sample.with_responses(truth.simulate(partial(noise.draw, self.sample)))
-        )
+        refit = Mon().fit(self.sample.with_responses(truth.simulate(noise.on(self.sample))))
         total = truth.A + self.sample.variance
         stated = self.sample.units.basis.sandwich(refit.weights(), total).trace(axis1=1, axis2=2)
         actual = ((refit.trend(self.sample) - truth.prior_mean) ** 2).sum(axis=1)

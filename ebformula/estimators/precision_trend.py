@@ -24,6 +24,11 @@ class WithPrecision(Estimator):
         """The base's name, with the added term."""
         return f"{self.base.name} + " + ("log(se)" if self.df == 1 else f"ns(log(se), {self.df})")
 
+    @property
+    def takes_counts(self) -> bool:
+        """Whether the base does."""
+        return self.base.takes_counts
+
     def fit(self, sample: Sample) -> Fit:
         """Place the knots at quantiles, and fit the base."""
         logs = _logs(sample)
@@ -88,6 +93,20 @@ class PrecisionFit(Fit):
         if rows is not None and not rows.observed:
             return self.plain.prior_mean_variance(rows)
         return self.inner.prior_mean_variance(rows and _extend(rows, self.knots))
+
+    def robust_interval(self, rows: Sample | None, alpha: float) -> Array | None:
+        """The base's, about the spline where a unit has a σ."""
+        if rows is not None and not rows.observed:
+            return self.plain.robust_interval(rows, alpha)
+        return self.inner.robust_interval(rows and _extend(rows, self.knots), alpha)
+
+    def linearised(self) -> Fit:
+        """The base's, with the spline."""
+        return self.inner.linearised()
+
+    def standardised_residuals(self) -> Array | None:
+        """The base's, about the spline."""
+        return self.inner.standardised_residuals()
 
     def gamma_curve(self, variance: Array) -> Array:
         """The base's curve: the spline moves only the prior mean."""

@@ -14,8 +14,9 @@ from ebformula.inputs.frame import Frame
 _SPELLINGS = {
     "known": (["se"], [], "known(se)"),
     "estimated": (["se", "n"], ["df"], "estimated(se, n) or estimated(se, n, df=d)"),
-    "trials": (["trials"], [], "trials(n)"),
-    "neff": (["neff"], [], "neff(n)"),
+    "trials": (["trials"], ["population"], "trials(n) or trials(n, population=N)"),
+    "neff": (["neff"], ["population"], "neff(n) or neff(n, population=N)"),
+    "exposure": (["exposure"], [], "exposure(E)"),
 }
 
 

@@ -63,9 +63,11 @@ class FormulaReader(Reader):
             observed = self._observe(frame)
         else:
             nothing = np.full(len(frame), np.nan)
-            observed = self.response.observe(
-                nothing, dict.fromkeys(self.response.labels, nothing), frame.index
-            )
+            given = dict.fromkeys(self.response.labels, nothing)
+            population = self.error.arguments.get("population")
+            if population is not None and set(population.columns) <= set(frame.names):
+                given["population"] = read_numbers(population, frame)
+            observed = self.response.observe(nothing, given, frame.index)
         return frame, self.lay_out_new(observed, _Table(self, frame, strict=True), frame.index)
 
     def _observe(self, frame: Frame) -> Observations:

@@ -1,7 +1,7 @@
 """A fit with its uncertainty, on the scale that was fitted. Each piece is computed once."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -63,13 +63,13 @@ class Analysis:
         """Whether precision predicts the effect, beyond a linear function of the covariates."""
         sample = self.fit.sample
         linear = self.normal.coefficients() is not None or sample.X.shape[1] >= sample.n
-        return precision_test(self.normal if linear else self.fallback.fit(sample))
+        return precision_test((self.normal if linear else self.fallback.fit(sample)).linearised())
 
     @cached_property
     def moments(self) -> EffectMoments:
         """The moments behind robust intervals."""
         part, linear = self.fitted, self.normal.coefficients() is not None
-        test = self.precision_test if linear else precision_test(self.normal)
+        test = self.precision_test if linear else precision_test(self.normal.linearised())
         A = part.normal_posterior.A
         exchangeable = A.size == 1 and (test is None or test.pvalue > 0.01)
         return EffectMoments.estimate(part.linear, A, part.mean_variance, exchangeable)
@@ -172,7 +172,9 @@ class SubsetAnalysis:
         else:
             mse = self.formula_mse + 2 * self._level_cost
         # With no coefficients and A = 0, a unit that was not sampled would seem known exactly.
-        return mse if mse.all() else np.where(mse > 0, mse, self.analysis.moments.floor)
+        if mse.all() or self.posterior.sample.errors.counts:
+            return mse
+        return np.where(mse > 0, mse, self.analysis.moments.floor)
 
     @cached_property
     def steady_mse(self) -> Array:
@@ -201,7 +203,9 @@ class SubsetAnalysis:
 
     def priors(self) -> tuple[Distributions, Array | float]:
         """The priors behind `distributions`, and the variance by which their atoms are smoothed."""
-        if not self.analysis.lacks_posterior and (own := self._deciding.priors()):
+        shaped = not self.analysis.lacks_posterior and self._deciding.normal is None
+        # A count's prior is cut into cells of its own, which do not match the posterior's.
+        if shaped and not self.posterior.sample.errors.counts and (own := self._deciding.priors()):
             return own, self._deciding.blur
         prior_mean = np.broadcast_to(self.posterior.prior_mean, self.posterior.mean.shape)
         return Distributions.normal(prior_mean, self.normal_posterior.A), 0.0
@@ -213,6 +217,8 @@ class SubsetAnalysis:
         sample, sides = self.posterior.sample, np.array([[-1], [1]])
         if kind == "normal":
             return self.posterior.mean + sides * normal_quantile(alpha) * np.sqrt(self.mse)
+        if (own := self.analysis.normal.robust_interval(self.rows, alpha)) is not None:
+            return self._holding_estimates(own, alpha)
         half = self._half_length(alpha) * self.analysis.fit.sample.errors.widening(alpha)
         ends = self.posterior.mean + sides * half
         if not sample.observed:
@@ -220,6 +226,17 @@ class SubsetAnalysis:
         # Which of the two is shorter does not depend on the unit's own noise, so both still cover.
         direct = sample.errors.direct_interval(sample.z[0], sample.variance, alpha)
         return np.where(direct[1] - direct[0] < 2 * half, direct, ends)
+
+    def _holding_estimates(self, ends: Array, alpha: float) -> Array:
+        """Where the method's estimate is outside the normal model's interval, add its own."""
+        mean, sample = self.posterior.mean[0], self.posterior.sample
+        far = np.flatnonzero((mean < ends[0]) | (mean > ends[1]))
+        if len(far) and sample.observed:
+            own = sample.errors.take(far).direct_interval(
+                sample.z[0, far], sample.variance[far], alpha
+            )
+            ends[:, far] = np.minimum(ends[0, far], own[0]), np.maximum(ends[1, far], own[1])
+        return ends
 
     def _half_length(self, alpha: float) -> Array:
         """The robust interval's. A rule that is not linear has its own MSE to go by as well."""
@@ -235,7 +252,7 @@ class SubsetAnalysis:
 
     def simulate(self, noise: Noise) -> Array:
         """Responses drawn from the generator."""
-        return self.true_posterior.simulate(partial(noise.draw, self.posterior.sample))
+        return self.true_posterior.simulate(noise.on(self.posterior.sample))
 
     def _excess(self) -> Array:
         """E(θ̂* − posterior mean*)²: what it costs not to know the prior."""

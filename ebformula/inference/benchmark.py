@@ -99,8 +99,7 @@ class Benchmarked(Estimates):
         """Intervals that hold whether it is the model or the target that is right."""
         ends, shift = self.source.interval(alpha, kind), self.estimate - self.source.estimate
         ends = ends + np.stack([np.minimum(shift, 0), np.maximum(shift, 0)])
-        transform = self.layout.observations.transform
-        return ends if transform is None else np.clip(ends, *transform.bounds)
+        return np.clip(ends, *self.layout.observations.bounds)
 
     def report(self, posteriors: list[Posterior]) -> Array:
         """The source's estimates, adjusted."""
@@ -128,9 +127,9 @@ class Benchmarked(Estimates):
 
     def _shape(self, estimate: Array) -> Array:
         """What each row's adjustment is proportional to."""
-        movable = self.layout.observations.variance != 0
+        movable = ~self.layout.observations.is_certain
         if self.method == "difference":
-            return movable * 1.0
+            return movable.astype(float)
         return movable * (estimate if self.method == "ratio" else self.source.mse)
 
     def _meet(self, estimate: Array, targets: Array) -> Array:

@@ -13,6 +13,8 @@ _SHAPIRO_LIMIT = 5_000  # the largest sample for which its p-value is accurate
 
 def standardised_residuals(part: SubsetAnalysis) -> Array:
     """(z − m)/√(A + σ² − Var m) under the normal model: standard normal if that model holds."""
+    if (own := part.analysis.normal.standardised_residuals()) is not None:
+        return own
     normal = part.normal_posterior
     total = normal.A + normal.sample.variance
     fitted = part.analysis.normal.prior_mean_variance(None)
@@ -33,7 +35,7 @@ def normality(residuals: Array) -> tuple[float, float, float]:
 
 def brown_test(part: SubsetAnalysis) -> ChiSquareTest:
     """Σ (z − θ̂)²/(σ² + MSE) against χ²_n (Brown, Chambers, Heady and Heasman 2001)."""
-    posterior, sample = part.posterior, part.posterior.sample
+    posterior, sample = part.posterior, part.normal_posterior.sample
     statistic = np.sum((sample.z - posterior.mean) ** 2 / (sample.variance + part.mse))
     return ChiSquareTest(float(statistic), sample.n)
 

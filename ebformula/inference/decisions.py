@@ -127,7 +127,7 @@ def _subset_tails(cut: Array, cautious: bool, subset: Subset, part: SubsetAnalys
 
 def _on_fitted_scale(estimates: Estimates, threshold: float) -> Array:
     transform = estimates.layout.observations.transform
-    low, high = (-np.inf, np.inf) if transform is None else transform.bounds
+    low, high = estimates.layout.observations.bounds
     if not hasattr(threshold, "__float__") or np.ndim(threshold) or not low < threshold < high:
         raise InputError(
             f"The threshold must be one number strictly between {low} and {high}, on the scale of "

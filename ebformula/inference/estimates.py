@@ -70,7 +70,7 @@ class Estimates:
     @property
     def sampling_variance(self) -> Array:
         """The σ² that each row was weighted by, on the fitted scale; NaN if it was not sampled."""
-        variance = self.gather(np.nan, lambda _, part: part.posterior.sample.variance[None])
+        variance = self.gather(np.nan, lambda _, part: part.normal_posterior.sample.variance[None])
         variance[self.direct_rows[0]] = self.direct_rows[1].variance
         return np.where(np.isinf(variance), np.nan, variance)
 
@@ -144,7 +144,7 @@ class Estimates:
         ends[:, rows] = rest.errors.direct_interval(rest.z[0], rest.variance, alpha)
         for subset, part in zip(self.layout.subsets, self.parts, strict=True):
             ends[:, subset.positions] = _plus(part.interval(alpha, kind), subset.offset)
-        ends = self._inverse(ends)
+        ends = np.clip(self._inverse(ends), *self.layout.observations.bounds)
         # A rule that is not linear, or a bias correction, can put an estimate outside its interval.
         np.minimum(ends[0], self.estimate, out=ends[0])
         np.maximum(ends[1], self.estimate, out=ends[1])

@@ -9,6 +9,7 @@ import numpy as np
 from ebformula.errors import EBFormulaError, check_count, warn
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.columns import MAX_DENSE_COLUMNS
+from ebformula.numerics.draws import Draws
 from ebformula.numerics.parallel import Outcome, run_jobs
 from ebformula.sample import Sample
 
@@ -18,17 +19,14 @@ _HEAVY_CELLS = 1_000_000
 
 
 class Noise:
-    """Normal draws for some replicates. Each has its own stream, so chunking changes nothing."""
+    """The streams of some replicates. Each has its own, so chunking changes nothing."""
 
     def __init__(self, seed: int, replicates: range) -> None:
         self.streams = [np.random.default_rng([seed, replicate]) for replicate in replicates]
 
-    def draw(self, sample: Sample) -> Array:
-        """One (R, n) draw, dealt to the units in an order that the input's does not affect."""
-        draws = np.empty((len(self.streams), sample.n))
-        for row, stream in zip(draws, self.streams, strict=True):
-            stream.standard_normal(out=row)
-        return draws.take(sample.place, axis=1)
+    def on(self, sample: Sample) -> Draws:
+        """Draws for these units."""
+        return Draws(self.streams, sample.order, sample.place)
 
 
 # Maps the noise of R replicates to an (R, k) array.

@@ -59,7 +59,7 @@ class Risk:
     @property
     def relative(self) -> float:
         """`estimate` over `direct`: below 1, shrinking helped."""
-        return self.estimate / self.direct
+        return self.estimate / self.direct if self.direct else np.nan
 
     @property
     def note(self) -> str | None:
@@ -103,7 +103,7 @@ class RiskProbe:
         posterior, sample = fit.posterior(), truth or fit.sample
         shift = 0.0 if adjust is None else adjust(fit)
         task = partial(_cost, fit, sample, _weightings(sample), posterior, adjust, shift)
-        adjusted = Posterior(sample, posterior.mean + shift, posterior.prior_mean, posterior.gamma)
+        adjusted = Posterior(sample, posterior.mean + shift, posterior.prior_mean, posterior.secant)
         return cls(adjusted, replication.collect(task, sample, "risk"))
 
     @property
@@ -124,6 +124,8 @@ class RiskProbe:
             np.add([sample.errors.loss_variance(*own, each) for each in weights], monte_carlo)
         )
         direct = [np.average(sample.direct_variance().ravel(), weights=each) for each in weights]
+        # With no events at all, the direct estimates' variance is estimated as zero.
+        scale = direct[1] or np.nan
         return Risk(
             estimate=float(estimates[0]),
             se=float(se[0]),
@@ -131,8 +133,8 @@ class RiskProbe:
             monte_carlo_se=monte_carlo[0] ** 0.5,
             reps=len(self.costs),
             failed=int(np.isnan(self.costs[:, 0]).sum()),
-            balanced=float(estimates[1] / direct[1]),
-            balanced_se=float(se[1] / direct[1]),
+            balanced=float(estimates[1] / scale),
+            balanced_se=float(se[1] / scale),
         )
 
     def difference_se(self, other: "RiskProbe") -> float:
@@ -176,7 +178,8 @@ def compare(fits: Mapping[str, Fit], replication: Replication) -> dict[str, dict
     trials["direct"] = RiskProbe(unshrunk, np.zeros((replication.reps, 2)))
     risks = {name: trial.risk() for name, trial in trials.items()}
     ranking = sorted(risks, key=lambda name: risks[name].estimate)
-    spreads = {name: fit.posterior().prior_variance for name, fit in fits.items()}
+    fitted = {name: fit.posterior() for name, fit in fits.items()}
+    variances = {name: posterior.prior_variance for name, posterior in fitted.items()}
     return {
         name: {
             "risk": risks[name].estimate,
@@ -184,8 +187,8 @@ def compare(fits: Mapping[str, Fit], replication: Replication) -> dict[str, dict
             "relative": risks[name].relative,
             "difference": risks[name].estimate - risks[ranking[0]].estimate,
             "difference_se": trials[name].difference_se(trials[ranking[0]]),
-            "gamma": float(trials[name].posterior.gamma.mean()),
-            "prior_variance": np.nan if (A := spreads.get(name)) is None else float(np.median(A)),
+            "gamma": float(fitted.get(name, unshrunk).gamma.mean()),
+            "prior_variance": np.nan if (A := variances.get(name)) is None else float(np.median(A)),
             "failed": risks[name].failed,
         }
         for name in ranking
@@ -203,7 +206,7 @@ def _cost(
 ) -> Array:
     """2·mean[σε·(the change in the estimates, beyond γδσε)]/δ for each replicate: (R, 2)."""
     delta = _JUMP_DELTA if fit.jumps else _SMOOTH_DELTA
-    errors = sample.errors.perturbation(sample.z, sample.variance, partial(noise.draw, sample))
+    errors = sample.errors.perturbation(sample.z, sample.variance, noise.on(sample))
     refit = fit.refit(sample.z + delta * errors)
     response = refit.posterior().mean - posterior.mean - delta * posterior.gamma * errors
     if adjust is not None:

@@ -65,7 +65,9 @@ class ArrayReader(Reader):
             if given != (name in arrays) and (given or name != "X"):
                 verb = "needs" if given else "was fitted without"
                 raise InputError(f"This model {verb} {name}, so new units must match.")
-        if len({name in arrays for name in ["z", *errors]}) > 1:
+        # A unit that was not sampled may still have a population.
+        needed = [name for name in ["z", *errors] if name != "population" or "z" in arrays]
+        if len({name in arrays for name in needed}) > 1:
             raise InputError(
                 f"New units need both z and {', '.join(errors)} to be shrunk, or neither to get "
                 "the prior mean."

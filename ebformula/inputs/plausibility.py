@@ -39,7 +39,7 @@ def check_events(share: Array, size: Array, z_name: str) -> None:
         warn(
             f"A typical unit expects only {events:.2g} of the rarer outcome of {z_name!r}. With "
             f"fewer than {_LEAST_EVENTS}, the arcsine is far from normal: the estimates are "
-            "biased and their MSE is too small. Merge units or periods, or use a binomial model."
+            "biased and their MSE is too small. Drop transform= to use the binomial likelihood."
         )
 
 

@@ -165,13 +165,11 @@ def _predicted(
 def _subset(
     observed: Observations, rows: slice | Indices, covariates: Covariates, sampled: bool
 ) -> Subset:
-    n = len(covariates.offset)
-    z = observed.z[rows] - covariates.offset if sampled else np.zeros(n)
-    variance = observed.variance[rows] if sampled else np.full(n, np.inf)
+    errors, offset = observed.errors.take(rows).with_offset(covariates.offset)
+    z = observed.z[rows] - offset if sampled else np.zeros(len(offset))
+    variance = observed.variance[rows] if sampled else np.full(len(offset), np.inf)
     return Subset(
-        rows,
-        Sample(z[None], Units(variance, covariates.X, covariates.W, observed.errors.take(rows))),
-        covariates.offset,
+        rows, Sample(z[None], Units(variance, covariates.X, covariates.W, errors)), offset
     )
 
 

@@ -18,7 +18,9 @@ from ebformula.numerics.gram import Factor
 from ebformula.numerics.quadrature import LinkPosterior, node_count
 
 LARGEST_A = 25.0  # an sd of 5 on the link scale: beyond it, rates are all but 0 or 1
+SEPARATED = 2000.0  # a variance of x′β that only a level with no events, or no misses, reaches
 _ROUNDS = 200
+_PATIENCE = 5
 _SETTLED = 1e-7  # the gain that a Newton step promises; taking it leaves about the square of this
 
 # For (B, 1) values of A: what is added to the log-likelihood, and its first two derivatives.
@@ -36,6 +38,7 @@ class Curvature:
     drift: Array  # (B, k, p) how the best β changes with α
     gain: Array  # (B,) twice what the step in β promises
     factor: Factor  # the information in β
+    precision: Array  # (B, n) each unit's share of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,6 @@ class CountModel:
     """The design, and the criterion: ℓ, or if `restricted` ℓ − ½ log|I| at the best β."""
 
     family: Family
-    size: Array  # (n,) or (B, n)
     offset: Array  # (n,)
     basis: Basis
     scale: Array  # (k, n) W′, or (1, 1) for one A
@@ -51,6 +53,9 @@ class CountModel:
     restricted: bool = False
     penalty: Penalty | None = None
     most_nodes: int = 60
+    ridge: float = 0.0  # on α − centre
+    centre: Array | float = 0.0
+    fixed: bool = False  # whether α stays where it starts
 
     def prior_variance(self, alpha: Array) -> Array:
         """A: (B, n), or (B, 1)."""
@@ -77,7 +82,8 @@ class CountModel:
         bend = g4 / 4 + g2**2 / 2 + g1 * (g3 + g1 * g2)
         stretch = A + self.shift  # dA/d(w′α)
         chain = stretch[:, None] * self.scale
-        factor = basis.gram(np.maximum(-g2, 1e-30)).factor()
+        precision = np.maximum(-g2, 1e-30)
+        factor = basis.gram(precision).factor()
         both = np.concatenate([g1[:, None], chain * mixed[:, None]], axis=1)
         crossed = basis.cross(both.reshape(-1, y.shape[1])).reshape(*both.shape[:2], -1)
         solved = factor.solve(crossed)
@@ -97,20 +103,32 @@ class CountModel:
             height, first, second = self.penalty(A)
             value, score = value + height[:, 0], score + stretch * first
             information -= (stretch * (stretch * second + first))[..., None]
+        strayed = alpha - self.centre
         return Curvature(
-            value, score, information, solved[:, 0], solved[:, 1:], overlap[:, 0, 0], factor
+            value - self.ridge * (strayed**2).sum(axis=1) / 2,
+            score - self.ridge * strayed,
+            information + self.ridge * np.eye(len(self.scale)),
+            solved[:, 0],
+            solved[:, 1:],
+            overlap[:, 0, 0],
+            factor,
+            precision,
         )
 
     def maximise(
         self, y: Array, size: Array, beta: Array, alpha: Array
     ) -> tuple[Array, Array, Array, Mask]:
-        """Newton's method from a start. Returns β, α, the values, and which members settled."""
+        """Newton's method from a start. Returns β, α, the values, and which members settled.
+
+        A member whose β runs off to infinity is stopped, and has not settled.
+        """
         beta, alpha, size = beta.copy(), alpha.copy(), np.broadcast_to(size, y.shape)
         value, before, damping = np.zeros(len(y)), np.zeros_like(alpha), np.ones((len(y), 1))
         active: Indices = np.arange(len(y))
-        for _ in range(_ROUNDS):
+        settled = np.zeros(len(y), dtype=bool)
+        for done in range(_ROUNDS):
             at = self.curvature(y[active], size[active], beta[active], alpha[active])
-            step = self._step(at, alpha[active])
+            step = self._step(at, alpha[active]) * (not self.fixed)
             promised = at.gain + np.abs((step * at.score).sum(axis=1))
             # A step that undoes most of the last one is a cycle, which shorter steps break.
             back = (step * before[active]).sum(axis=1) < -0.7 * (before[active] ** 2).sum(axis=1)
@@ -120,10 +138,13 @@ class CountModel:
             beta[active] += shorten(move, self.basis.times(move), most=3.0)
             alpha[active] += step
             value[active], before[active] = at.value, step
-            active = active[promised > _SETTLED]
+            settled[active] = stop = promised <= _SETTLED
+            if done >= _PATIENCE:
+                stop = stop | (self.basis.leverage(at.factor).max(axis=1) > SEPARATED)
+            active = active[~stop]
             if not len(active):
                 break
-        return beta, alpha, value, ~np.isin(np.arange(len(y)), active)
+        return beta, alpha, value, settled
 
     def _step(self, at: Curvature, alpha: Array) -> Array:
         """The step in α, which changes no A + shift more than e²-fold and keeps A in range."""

@@ -11,6 +11,8 @@ from ebformula.numerics.families import Family
 # Where the prior is this much narrower than the likelihood, differences of posterior and prior
 # moments have lost their digits, and their limits at A = 0 take over.
 _NARROW = 1e-5
+CELLS = 48
+_DEPTH = 13.0  # how far the log density falls before the cells end
 
 
 def node_count(A: float) -> int:
@@ -43,7 +45,7 @@ class LinkPosterior:
         y, size, mean, A = (x.ravel() for x in np.broadcast_arrays(y, size, mean, A))
         own = family.smoothed_rate(y, size)
         # A count of zero says only that the rate is low, so it must not draw the start upwards.
-        pull = A * np.minimum(y, size * family.variance(own))
+        pull = A * np.clip(np.minimum(y, size * family.variance(own)), 0, None)
         mode = mean + pull / (1 + pull) * (family.link(own) - mean)
         for _ in range(100):
             rate = family.rate(mode)
@@ -81,6 +83,39 @@ class LinkPosterior:
         peak = self.y * self.mode - self.size * self.family.cumulant(self.mode)
         width = np.where(self.A > 0, self.sd / np.sqrt(A), 1)
         return points, weights, peak - (self.mode - self.mean) ** 2 / A / 2 + np.log(total * width)
+
+    def cells(self) -> tuple[Array, Array, Array]:
+        """Equal cells that hold all the mass: their (J, k) centres and weights, and (k,) widths."""
+        family, A = self.family, np.maximum(self.A, 1e-200)
+        top = family.cumulant(self.mode)
+
+        def fall(steps: Array) -> Array:
+            prior = steps * (2 * (self.mode - self.mean) + steps) / (2 * A)
+            return self.size * (family.cumulant(self.mode + steps) - top) - self.y * steps + prior
+
+        # The log density is concave, so Newton's method reaches each end from outside.
+        ends = np.array([[-1], [1]]) * np.sqrt(2 * _DEPTH) * self.sd
+        for _ in range(4):
+            points = self.mode + ends
+            slope = self.size * family.rate(points) - self.y + (points - self.mean) / A
+            ends = ends * np.clip(1 - (fall(ends) - _DEPTH) / (slope * ends), 0.3, 3)
+        width = (ends[1] - ends[0]) / CELLS
+        steps = ends[0] + width * (np.arange(CELLS)[:, None] + 0.5)
+        weights = np.exp(-np.clip(fall(steps), -300, 300))
+        return self.mode + steps, weights / weights.sum(axis=0), width
+
+    def quantiles(self, levels: list[float]) -> Array:
+        """(len(levels), k) quantiles of t, by linear interpolation of normal scores."""
+        from scipy.special import ndtri
+
+        centres, weights, width = self.cells()
+        below, found = np.clip(weights.cumsum(axis=0), 1e-300, 1 - 1e-16), []
+        for level in levels:
+            cell = np.clip((below < level).sum(axis=0, keepdims=True), 1, CELLS - 2)
+            low, high = (ndtri(np.take_along_axis(below, k, axis=0)[0]) for k in (cell - 1, cell))
+            share = (ndtri(level) - low) / np.maximum(high - low, 1e-9)
+            found.append(centres[0] + width * (cell[0] + np.clip(share, -1, 2) - 0.5))
+        return np.array(found)
 
     def derivatives(self, count: int) -> Array:
         """The log marginal likelihood and its first four derivatives in the prior mean: (5, k).

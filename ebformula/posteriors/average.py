@@ -27,6 +27,11 @@ class AveragePosterior(Posterior):
         return cls(sample, mean, prior_mean, gamma, parts, weights)
 
     @property
+    def secant(self) -> Array:
+        """γ, corrected as the parts' are."""
+        return self.gamma + _mix(self.weights, [part.secant - part.gamma for part in self.parts])
+
+    @property
     def linear(self) -> LinearPosterior | None:
         """The average of the linear candidates, if they hold most of the weight."""
         rules = [part.linear for part in self.parts]

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from ebformula.error_models.base import Normals
 from ebformula.numerics.arrays import Array
+from ebformula.numerics.draws import Draws
 from ebformula.numerics.mixtures import Distributions, Mixture
 from ebformula.sample import Sample
 
@@ -66,10 +66,15 @@ class Posterior:
         """Each unit's posterior. One with no shape of its own is normal, with this `variance`."""
         return Distributions.normal(self.mean, variance)
 
+    @property
+    def secant(self) -> Array:
+        """Cov(θ̂, z)/Var z with the prior held fixed: γ, unless z moves in steps as a count does."""
+        return self.gamma
+
     def losses(self) -> Array:
         """(θ̂ − z)² + σ²(2γ − 1): unbiased for each squared error, were the rule not tuned."""
         sample = self.sample
-        return sample.errors.unbiased_loss(sample.z, sample.variance, self.mean, self.gamma)
+        return sample.errors.unbiased_loss(sample.z, sample.variance, self.mean, self.secant)
 
     def sure(self) -> Array:
         """The (B,) means of `losses`, with any loss weights."""
@@ -147,7 +152,7 @@ class BayesPosterior(Posterior, ABC):
         """Each unit's prior, component for component with `distributions`."""
 
     @abstractmethod
-    def simulate(self, normals: Normals) -> Array:
+    def simulate(self, draws: Draws) -> Array:
         """Draw responses from the prior and the error model."""
 
     @abstractmethod
@@ -183,9 +188,9 @@ class NormalPosterior(RidgePosterior, BayesPosterior):
         """N(m, A) for each unit."""
         return Distributions.normal(np.broadcast_to(self.prior_mean, self.mean.shape), self.A)
 
-    def simulate(self, normals: Normals) -> Array:
+    def simulate(self, draws: Draws) -> Array:
         """Draw from the marginal law of z."""
-        return self.sample.errors.simulate(self.prior_mean, self.A, self.sample.variance, normals)
+        return self.sample.errors.simulate(self.prior_mean, self.A, self.sample.variance, draws)
 
     def given(self, z: Array) -> "NormalPosterior":
         """The posterior of other responses under the same prior."""

@@ -1,11 +1,11 @@
 """Priors that are mixtures of normals and atoms, and the posteriors under them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ebformula.error_models.base import Normals
 from ebformula.numerics.arrays import Array
+from ebformula.numerics.draws import Draws
 from ebformula.numerics.mixtures import Distributions, Mixture
 from ebformula.posteriors.base import BayesPosterior
 from ebformula.sample import Sample
@@ -14,6 +14,9 @@ from ebformula.sample import Sample
 # law on 3 degrees of freedom.
 _TAIL_WIDTHS = 6 * 4.0 ** np.arange(5)[:, None]
 _TAIL_SHARES = 64.0 ** -np.arange(5)[:, None] * (1 - 1 / 64) / (1 - 64.0**-5)
+
+
+STANDARD_NORMAL = Mixture(np.ones((1, 1, 1)), np.zeros((1, 1, 1)), np.ones((1, 1, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,7 @@ class Tail:
         if A is None:
             A = np.maximum(np.median(squares, axis=1, keepdims=True) / 0.455 - typical, 0)
         reach = np.maximum(squares.max(axis=1, keepdims=True), 1e4 * sample.variance.max())
-        return cls(0.25 / (sample.n + 10), A + typical, reach)
+        return cls(tail_weight(sample.n), A + typical, reach)
 
     def at(self, centre: Array, rows: slice) -> Mixture:
         """Some units' tails, about their (B, m) centres, with weights that sum to one."""
@@ -45,6 +48,11 @@ class Tail:
         return np.log(2 * self.weight / np.pi / np.sqrt(square)) - 2 * np.log1p(
             residuals**2 / square
         )
+
+
+def tail_weight(n: int) -> float:
+    """A quarter of one unit, and less among a few, where a tail costs the most."""
+    return 0.25 / (n + 10)
 
 
 def _cut(values: Array, rows: slice) -> Array:
@@ -87,6 +95,20 @@ class MixturePrior:
         batch, n = self.location.shape
         count = self.shape.weights.shape[1] + (tail is not None) * len(_TAIL_WIDTHS)
         return Distributions(n, batch * count, at)
+
+    def take(self, rows: slice) -> "MixturePrior":
+        """The prior of some units, which must share its shape."""
+        tail = self.tail and replace(self.tail, unit=_cut(self.tail.unit, rows))
+        return replace(
+            self, location=self.location[:, rows], scale=_cut(self.scale, rows), tail=tail
+        )
+
+    def draw(self, draws: Draws) -> Array:
+        """Effects from the prior, without its tail."""
+        from scipy.special import ndtr
+
+        uniforms, body = ndtr(draws.normal()), self.distributions(with_tail=False)
+        return body.map(lambda prior, rows: prior.sample(uniforms[:, rows]))
 
     def posteriors(self, sample: Sample) -> Distributions:
         """Each unit's posterior."""
@@ -140,14 +162,10 @@ class MixturePosterior(BayesPosterior):
         """The prior's, on the scale of θ."""
         return self.prior.scale**2 * self.prior.blur
 
-    def simulate(self, normals: Normals) -> Array:
+    def simulate(self, draws: Draws) -> Array:
         """Draw the effects, then the errors."""
-        from scipy.special import ndtr
-
-        uniforms = ndtr(normals())
-        body = self.prior.distributions(with_tail=False)
-        effects = body.map(lambda prior, rows: prior.sample(uniforms[:, rows]))
-        return self.sample.errors.simulate(effects, 0.0, self.sample.variance, normals)
+        effects = self.prior.draw(draws)
+        return self.sample.errors.simulate(effects, 0.0, self.sample.variance, draws)
 
     def given(self, z: Array) -> "MixturePosterior":
         """The posterior of other responses under the same prior."""

@@ -19,14 +19,14 @@ def advise(estimates: Estimates, reader: Reader, risk: Risk) -> list[str]:
     if not analysis.fit.converged:
         notes.append("The fit did not converge. Simplify the formula, or use another method.")
     posterior = analysis.fitted.posterior
-    if posterior.linear is not None and np.max(posterior.gamma) < 1e-9:
+    if (posterior.linear or posterior.normal) and np.max(posterior.gamma) < 1e-9:
         notes.append(
             "A is estimated as 0, so the estimates are the prior mean and no unit's own data "
             'count. If the units surely differ, "amrl" and "hb" keep A positive.'
         )
     notes += _about_precision(estimates, reader)
     notes += _about_outliers(estimates, reader)
-    if risk.relative > 1 + 2 * risk.se / risk.direct:
+    if risk.direct and risk.estimate > risk.direct + 2 * risk.se:
         notes.append("These estimates seem worse than the direct ones. See model.compare().")
     if risk.estimate < -2 * risk.se:
         notes.append(

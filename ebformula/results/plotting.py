@@ -52,8 +52,8 @@ class PlotMembers(Prediction):
     def plot_risk(self, ax: "Axes | None" = None) -> "Figure":
         """SURE as a function of A, about this fit's prior mean."""
         posterior = self._estimates.analysis.fitted.posterior
-        own = posterior.prior_variance
-        fitted = float(own[0, 0]) if own is not None and own.size == 1 else None
+        own, linked = posterior.prior_variance, posterior.sample.errors.counts is not None
+        fitted = float(own[0, 0]) if own is not None and own.size == 1 and not linked else None
         direct = float(self._fit.sample.variance.mean())
         return plots.risk_curve(*checks.sure_curve(posterior), direct, fitted, ax)
 

@@ -203,16 +203,13 @@ class Results(RegressionMembers, PlotMembers):
         regions, labels = read_regions(self._reader.frame, source.estimate, weights, by, total)
         targets = read_targets(target, labels)
         adjusted = Benchmarked(source.analysis, source.layout, source, regions, targets, method)
-        if (transform := source.layout.observations.transform) is not None:
-            low, high = transform.bounds
-            outside = (adjusted.estimate < low) | (adjusted.estimate > high)
-            remedy = 'Check the target\'s units, or try method="ratio" or "mse".'
-            refuse(
-                outside,
-                self._index,
-                f"Benchmarking takes the estimate outside [{low:g}, {high:g}]",
-                remedy,
-            )
+        low, high = source.layout.observations.bounds
+        refuse(
+            (adjusted.estimate < low) | (adjusted.estimate > high),
+            self._index,
+            f"Benchmarking takes the estimate outside [{low:g}, {high:g}]",
+            'Check the target\'s units, or try method="ratio" or "mse".',
+        )
         return Results(self.model, self._reader, adjusted)
 
     def aggregate(

@@ -10,7 +10,7 @@ from ebformula.inference.estimates import Estimates
 from ebformula.inference.replicates import Replication, default_reps
 from ebformula.inference.risk import Risk
 from ebformula.inputs.reader import Reader
-from ebformula.layout import Status
+from ebformula.layout import Observations, Status
 from ebformula.protocol import Fit
 from ebformula.report.tables import Table, number
 from ebformula.results.advice import advise
@@ -45,28 +45,35 @@ def summarise(estimates: Estimates, reader: Reader, alpha: float) -> Any:
 
 
 def _facts(estimates: Estimates, reader: Reader, risk: Risk, alpha: float) -> dict[str, str | None]:
-    analysis, transform = estimates.analysis, estimates.layout.observations.transform
+    analysis = estimates.analysis
     counts = np.bincount(estimates.layout.status, minlength=len(Status))
-    scale = "for coefficients, A, γ and risk; original for estimates"
     adjusted = ", plus the squared adjustment" if estimates.adjustment else ""
     return {
         "Formula" if reader.formula else "Response": reader.formula or reader.response.z_name,
         "Method": analysis.fit.estimator.name,
         "Units": ", ".join(f"{counts[kind]:,} {kind.label}" for kind in Status if counts[kind]),
         "Standard errors": analysis.fit.sample.errors.describe(),
-        "Scale": None if transform is None else f"{transform.name} {scale}",
+        "Scale": _scale(estimates.layout.observations),
         "Benchmarked": estimates.adjustment and f"by {estimates.adjustment}",
         **_prior_variance(analysis, alpha),
         "Log-likelihood": _likelihood(analysis.fit),
         "Risk": f"{_risk(risk)}; direct, {number(risk.direct)}",
-        "Estimated gain": _gain(risk.relative, risk.se / risk.direct),
+        "Estimated gain": _gain(risk.relative, risk.se / risk.direct) if risk.direct else None,
         "Balanced gain": _gain(risk.balanced, risk.balanced_se) + "; noisy units count less"
-        if _is_dominated(analysis.fit.sample)
+        if risk.direct and _is_dominated(analysis.fit.sample)
         else None,
         "MSE of each unit": _mse_source(analysis) + adjusted,
         "Posterior": analysis.lacks_posterior and "a working one only: normal, with the MSE",
         "Precision test": describe_test(analysis.precision_test),
     }
+
+
+def _scale(observed: Observations) -> str | None:
+    if (counts := observed.errors.counts) is not None:
+        return f"{counts.family.link_name} for coefficients and A; rates for estimates, γ and risk"
+    if observed.transform is not None:
+        return f"{observed.transform.name} for coefficients, A, γ and risk; original for estimates"
+    return None
 
 
 def _risk(risk: Risk) -> str:
@@ -104,7 +111,12 @@ def _prior_variance(analysis: Analysis, alpha: float) -> dict[str, str]:
     """A and the signal's standard deviation: the method's own, or else the normal model's."""
     A, fit, source = analysis.fitted.posterior.prior_variance, analysis.fit, ""
     if A is None or (A.size > 1 and not analysis.has_prior):
-        A, fit, source = analysis.fitted.normal_posterior.A, analysis.normal, " (normal model)"
+        A, fit, source = (
+            analysis.normal.posterior().prior_variance,
+            analysis.normal,
+            " (normal model)",
+        )
+        assert A is not None
     mean, level = float(np.mean(A)), f"{100 * (1 - alpha):g}%"
     text = number(mean)
     if A.size > 1:

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 
 from ebformula.errors import InputError
 from ebformula.inputs.responses.base import Response
+from ebformula.inputs.responses.counts import Counts
 from ebformula.inputs.responses.estimated import EstimatedStandardErrors
-from ebformula.inputs.responses.shares import Proportions
 from ebformula.inputs.responses.standard_errors import StandardErrors
 
 _KINDS: dict[tuple[str, ...], type[Response]] = {
     ("se",): StandardErrors,
     ("se", "n"): EstimatedStandardErrors,
     ("se", "n", "df"): EstimatedStandardErrors,
-    ("trials",): Proportions,
-    ("neff",): Proportions,
+    ("trials",): Counts,
+    ("trials", "population"): Counts,
+    ("neff",): Counts,
+    ("neff", "population"): Counts,
+    ("exposure",): Counts,
 }
 
 
@@ -25,8 +28,8 @@ def choose_response(
     if not isinstance(known, bool) or kind is None or (known and kind is not StandardErrors):
         given = ", ".join([*labels, *[f"known={known!r}"] * (known is not False)]) or "none of them"
         raise InputError(
-            "Give the errors in one way: se; se with known=True; or se with n, and perhaps df. "
-            f"Got {given}."
+            "Give the errors in one way: se; se with known=True; se with n, and perhaps df; "
+            f"trials, and perhaps population; or exposure. Got {given}."
         )
     if known:
         return StandardErrors(z_name, labels, transform, zero_se, known=True)

@@ -1,0 +1,1 @@
+"""Binomial and Poisson counts under a normal prior on the link scale."""

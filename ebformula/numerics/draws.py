@@ -1,0 +1,37 @@
+"""Random numbers for a batch of replicates, each from a stream of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebformula.numerics.arrays import Array, Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """(R, n) draws, dealt to the units in an `order` that the input's does not affect."""
+
+    streams: Sequence[np.random.Generator]
+    order: Indices
+    place: Indices  # each unit's place in that order
+
+    def normal(self) -> Array:
+        """Standard normals."""
+        draws = np.empty((len(self.streams), len(self.order)))
+        for row, stream in zip(draws, self.streams, strict=True):
+            stream.standard_normal(out=row)
+        return draws.take(self.place, axis=1)
+
+    def poisson(self, mean: Array) -> Array:
+        """Counts with these (R, n) means."""
+        pairs = zip(self.streams, np.minimum(mean, 1e18).take(self.order, axis=1), strict=True)
+        return np.array([stream.poisson(row) for stream, row in pairs], float)[:, self.place]
+
+    def binomial(self, trials: Array, chance: Array) -> Array:
+        """Successes in (n,) whole trials, at (R, n) chances."""
+        pairs, n = (
+            zip(self.streams, chance[:, self.order], strict=True),
+            trials[self.order].astype(int),
+        )
+        return np.array([stream.binomial(n, row) for stream, row in pairs], float)[:, self.place]
