@@ -290,7 +290,9 @@ HARD = {
 def test_hard_data(family, case, method):
     data = HARD[case](draw("binomial", units=45))
     model = ebf.eb(FORMULAS[family].replace("x |", "x + C(g) |"), data)
-    if (case, method) == ("one event", "amrl"):
+    if method == "amrl" and (
+        case == "one event" or (case, family) == ("single trials", "binomial")
+    ):
         with pytest.raises(ebf.InputError, match="too few for an adjusted likelihood"):
             model.fit(method)
         return

@@ -112,9 +112,15 @@ class ErrorModel:
             variance
         )
 
-    def perturbation(self, z: Array, variance: Array, draws: Draws) -> Array:
-        """Draws with the errors' covariance, along which the risk probes a rule."""
-        return np.sqrt(self.direct_variance(z, variance)) * draws.normal()
+    def probe(
+        self, z: Array, variance: Array, weights: Array, delta: float, draws: Draws
+    ) -> tuple[Array, Array]:
+        """(R, n) steps in z, and stakes: E[stake × any rule's response to the step] is Cov(θ̂, z).
+
+        Here they are δσε and σε/δ. The weights say which units matter most.
+        """
+        errors = np.sqrt(variance) * draws.normal()
+        return delta * errors, errors / delta
 
     def unbiased_loss(self, z: Array, variance: Array, estimate: Array, gamma: Array) -> Array:
         """(θ̂ − z)² − Var z + 2·Cov(θ̂, z) for each unit, where Stein's lemma gives Cov = γσ²."""

@@ -86,6 +86,16 @@ class CountErrors(ErrorModel):
         own = np.maximum(self.family.variance(z), 0) / np.maximum(self.size - 1, 1)
         return (1 - self.counts.seen) * np.where(self._several, own, variance)
 
+    def probe(
+        self, z: Array, variance: Array, weights: Array, delta: float, draws: Draws
+    ) -> tuple[Array, Array]:
+        """One unit, chosen by its stake in the risk, loses an event or gains one."""
+        own, (below, above) = self.direct_variance(z, variance)[0], self.counts.neighbours(z)
+        chances = weights * own / (weights @ own) if own.any() else np.full(len(own), 1 / len(own))
+        up = draws.uniform() < self.counts.share_upwards(z)
+        steps = draws.one_of(chances) * (np.where(up, above, below) - z)
+        return steps, np.divide(own, chances * steps, out=np.zeros(steps.shape), where=steps != 0)
+
     def direct_interval(self, z: Array, variance: Array, alpha: float) -> Array:
         """Exact intervals (Garwood 1936; Clopper and Pearson 1934)."""
         from scipy.special import betaincinv, gammaincinv

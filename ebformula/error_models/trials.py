@@ -62,5 +62,10 @@ class Trials:
         if self.family.largest_rate == np.inf:
             return down
         up = (rule(above) - estimate) / np.maximum(above - z, 1e-6 / self.size)
-        share = np.where(below == z, 1, np.where(above == z, 0, z))
-        return down + share * (up - down)
+        return down + self.share_upwards(z) * (up - down)
+
+    def share_upwards(self, z: Array) -> Array:
+        """The weight of the step up in `secant`. At either end of the range one step is left."""
+        if self.family.largest_rate == np.inf:
+            return np.zeros(z.shape)
+        return np.where(z <= 0, 1, np.where(z >= 1, 0, z))

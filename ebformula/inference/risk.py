@@ -204,14 +204,16 @@ def _cost(
     shift: Array | float,
     noise: Noise,
 ) -> Array:
-    """2·mean[σε·(the change in the estimates, beyond γδσε)]/δ for each replicate: (R, 2)."""
+    """Twice the covariance with z of what tuning adds to the estimates, by replicate: (R, 2)."""
     delta = _JUMP_DELTA if fit.jumps else _SMOOTH_DELTA
-    errors = sample.errors.perturbation(sample.z, sample.variance, noise.on(sample))
-    refit = fit.refit(sample.z + delta * errors)
-    response = refit.posterior().mean - posterior.mean - delta * posterior.gamma * errors
+    steps, stakes = sample.errors.probe(
+        sample.z, sample.variance, weights.mean(axis=0), delta, noise.on(sample)
+    )
+    refit = fit.refit(sample.z + steps)
+    response = refit.posterior().mean - posterior.mean - posterior.secant * steps
     if adjust is not None:
         response += adjust(refit) - shift
-    return 2 * (errors * response) @ weights.T / delta
+    return 2 * (stakes * response) @ weights.T
 
 
 def _variance_of_mean(values: Array) -> float:

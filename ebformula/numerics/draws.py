@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebformula.numerics.arrays import Array, Indices
+from ebformula.numerics.arrays import Array, Indices, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,15 @@ class Draws:
         for row, stream in zip(draws, self.streams, strict=True):
             stream.standard_normal(out=row)
         return draws.take(self.place, axis=1)
+
+    def uniform(self) -> Array:
+        """One uniform number for each replicate: (R, 1)."""
+        return np.array([[stream.random()] for stream in self.streams])
+
+    def one_of(self, chances: Array) -> Mask:
+        """One unit for each replicate, by these (n,) chances."""
+        ends = chances[self.order].cumsum()
+        return self.place == np.searchsorted(ends, self.uniform() * ends[-1], side="right")
 
     def poisson(self, mean: Array) -> Array:
         """Counts with these (R, n) means."""

@@ -53,7 +53,7 @@ class Maximum:
         at_limit = model.prior_variance(best.alpha) > 0.99 * LARGEST_A
         if rule.adjustment is not None and (at_limit.any() or not best.settled.all()):
             raise InputError(
-                "The events are too few for an adjusted likelihood, which rises with A without "
+                "The counts are too few for an adjusted likelihood, which rises with A without "
                 'limit. Use "reml".'
             )
         return best if sample.units.W is None else best._with_scale(sample)
