@@ -158,6 +158,10 @@ class Fit(ABC):
         """Whether the data support the shape of any fitted prior, so that decisions may use it."""
         return True
 
+    def null_chance(self, rows: Sample | None) -> Array | float:
+        """For decisions: a chance that θ is exactly its offset, beyond any in the posterior."""
+        return 0.0
+
     def variance_correction(self, rows: Sample | None) -> Array | float:
         """For a generator: what to add to its posterior variances to remove their bias."""
         return 0.0

@@ -14,6 +14,7 @@ from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.npmle_law import GAP, CountReadings, Readings
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.mixtures import Mixture
+from ebformula.numerics.simplex import mixture_weights
 from ebformula.posteriors.base import BayesPosterior, Posterior
 from ebformula.posteriors.counts import CountPosterior
 from ebformula.posteriors.mixture import MixturePosterior, MixturePrior, Tail
@@ -22,7 +23,8 @@ from ebformula.sample import Sample
 
 MAX_GRID = 5_000
 _AFFORDABLE = 2.0  # the log-likelihood that smoothing may cost
-_BLUR_STEP = 0.2  # how closely the log of the smoothing variance is found
+_NULLS = 0.5  # pseudo-units at zero; more would bias the chances of continuous effects downwards
+_BLUR_STEP = 0.4  # how closely the log of the smoothing variance is found
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,14 +118,13 @@ class NPMLEFit(FlexibleFit):
     shape: Mixture
     gap: float
     tail: Tail | None
-    blur: float = 0.0
 
     def predict(self, sample: Sample) -> BayesPosterior:
         """Bayes' rule under the fitted prior."""
         normal = self.normal.predict(sample)
         tail = self.tail and tail_at(self.tail, normal_of(normal))
         location, scale = self.normal.trend(sample), _scale(self.normal, normal)
-        prior = MixturePrior(location, scale, self.shape, tail, self.blur)
+        prior = MixturePrior(location, scale, self.shape, tail)
         return (CountPosterior if sample.errors.counts else MixturePosterior).under(sample, prior)
 
     def predict_unsampled(self, sample: Sample) -> BayesPosterior:
@@ -158,12 +159,55 @@ class NPMLEFit(FlexibleFit):
         while high - low > _BLUR_STEP:
             middle = (low + high) / 2
             law, gap = readings.fit_law(None, np.exp(middle))
-            trial = replace(self, shape=Mixture(*law[:, None, :, None]), gap=gap, blur=law[2, 0])
+            trial = replace(self, shape=Mixture(*law[:, None, :, None]), gap=gap)
             if trial.likelihood().value >= least:
                 best, low = trial, middle
             else:
                 high = middle
         return best
+
+    def null_chance(self, rows: Sample | None) -> Array | float:
+        """Under a prior that adds exact zeros, as many as the data make plausible.
+
+        No smooth prior can be told from one with such a spike. Without it, a null unit would count
+        as half above zero, and the chance of a wrong sign would be understated.
+        """
+        if self.tail is None or self.sample.errors.counts:
+            return 0.0
+        if rows is not None and not rows.observed:
+            return float(self._null_weights[0])
+        joint = self._null_weights[:, None] * self._null_likelihoods(rows or self.sample)
+        return joint[0] / joint.sum(axis=0)
+
+    def _null_likelihoods(self, sample: Sample) -> Array:
+        """(J, n): for θ = 0, for each fitted component, and for three wider normals."""
+        normal = normal_of(self.normal.predict(sample))
+        widths = (normal.A + np.median(self.sample.variance) / 4) * np.array([[1], [3], [10]])
+        shape = self._smoothest.shape if self.supported else None
+        means, variances = (
+            [np.zeros((1, sample.n)), normal.prior_mean + 0 * widths],
+            [np.zeros((1, 1)), widths],
+        )
+        if shape is None:
+            means, variances = [*means, normal.prior_mean], [*variances, normal.A]
+        else:
+            scale = _scale(self.normal, normal)
+            means.append(normal.prior_mean + scale * shape.means[0])
+            variances.append(scale**2 * shape.variances[0])
+        totals = np.vstack([each + sample.variance for each in variances])
+        logs = -((sample.z - np.vstack(means)) ** 2 / totals + np.log(totals)) / 2
+        return np.exp(np.maximum(logs - logs.max(axis=0), -150))
+
+    @cached_property
+    def _null_weights(self) -> Array:
+        some = self.sample.take(self.sample.order[:: self.sample.n // 50_000 + 1])
+        likelihoods = self._null_likelihoods(some)
+        count = len(likelihoods)
+        # Half a unit more, known to be null, settles what the likelihood leaves open.
+        likelihoods = np.column_stack([likelihoods, np.append(1, np.full(count - 1, 1e-60))])
+        return mixture_weights(
+            likelihoods, np.append(np.ones(some.n), _NULLS), np.full(count, 1 / count), 1e-4
+        )[0]
 
     def coefficients(self) -> Coefficients | None:
         """The normal model's."""

@@ -201,14 +201,14 @@ class SubsetAnalysis:
             return Distributions.normal(self.posterior.mean, self.mse)
         return self._deciding.distributions(self.mse)
 
-    def priors(self) -> tuple[Distributions, Array | float]:
-        """The priors behind `distributions`, and the variance by which their atoms are smoothed."""
+    def priors(self) -> Distributions:
+        """The priors behind `distributions`."""
         shaped = not self.analysis.lacks_posterior and self._deciding.normal is None
         # A count's prior is cut into cells of its own, which do not match the posterior's.
         if shaped and not self.posterior.sample.errors.counts and (own := self._deciding.priors()):
-            return own, self._deciding.blur
+            return own
         prior_mean = np.broadcast_to(self.posterior.prior_mean, self.posterior.mean.shape)
-        return Distributions.normal(prior_mean, self.normal_posterior.A), 0.0
+        return Distributions.normal(prior_mean, self.normal_posterior.A)
 
     def interval(self, alpha: float, kind: str) -> Array:
         """The (2, n) ends of the intervals."""

@@ -98,8 +98,7 @@ def _subset_tails(cut: Array, cautious: bool, subset: Subset, part: SubsetAnalys
     fitted = part.analysis.fit.sample
     information = np.sum(1 / fitted.variance**2)
     typical = np.sqrt(fitted.n / information)
-    priors, blur = part.priors()
-    blur = np.broadcast_to(blur, (1, priors.n))
+    priors, null = part.priors(), part.analysis.fit.null_chance(part.rows)
 
     def tails(posterior: Mixture, rows: slice) -> Array:
         level, prior = cut - subset.offset[rows], priors.at(rows)
@@ -111,18 +110,13 @@ def _subset_tails(cut: Array, cautious: bool, subset: Subset, part: SubsetAnalys
             distance = np.where(prior.variances > 0, (prior.weights * moment) ** 2 / 2, distance)
             counted = fitted.n * distance > _UNNOTICED
         else:
-            # A smoothed atom is still one if the data cannot tell that it has any width.
-            width = blur[:, None, rows]
-            near = (prior.variances <= width * (1 + 1e-9)) & (
-                fitted.n * np.maximum(shift - width / typical, 0) < 4 * _UNNOTICED
-            )
-            mass = (prior.weights * near).sum(axis=1, keepdims=True)
-            unnoticed = fitted.n * (mass * width / typical) ** 2 / 2 < _UNNOTICED
-            counted = ~(near & unnoticed & (mass > 0.5) & (mass < 1))
+            spike = (prior.variances == 0) & (prior.weights > 0.5) & (prior.weights < 1)
+            counted = ~(spike & (fitted.n * prior.weights * shift < 2 * _UNNOTICED))
         sides = posterior.above(level), posterior.reflect().above(-level)
         return np.vstack([(posterior.weights * counted * side).sum(axis=1) for side in sides])
 
-    return part.distributions().map(tails, cost=4)
+    of_nulls = np.stack([subset.offset > cut, subset.offset < cut])
+    return (1 - null) * part.distributions().map(tails, cost=4) + null * of_nulls
 
 
 def _on_fitted_scale(estimates: Estimates, threshold: float) -> Array:

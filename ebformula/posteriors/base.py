@@ -53,11 +53,6 @@ class Posterior:
         """The same, if that prior is normal."""
         return None
 
-    @property
-    def blur(self) -> Array | float:
-        """The variance by which any atoms of the prior were smoothed."""
-        return 0.0
-
     def priors(self) -> Distributions | None:
         """Each unit's fitted prior, or None if the rule fits none."""
         return None

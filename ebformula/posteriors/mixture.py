@@ -71,15 +71,12 @@ class MixturePrior:
         The law of u. Its last axis has length n or 1.
     tail : Tail, optional
         A guard, which enters Bayes' rule but is no part of what was fitted or is simulated.
-    blur : float
-        The variance by which the atoms of u were smoothed.
     """
 
     location: Array
     scale: Array
     shape: Mixture
     tail: Tail | None = None
-    blur: float = 0.0
 
     def distributions(self, with_tail: bool) -> Distributions:
         """Each unit's prior."""
@@ -156,11 +153,6 @@ class MixturePosterior(BayesPosterior):
     def priors(self) -> Distributions:
         """Each unit's prior."""
         return self.prior.distributions(with_tail=self.sample.observed)
-
-    @property
-    def blur(self) -> Array:
-        """The prior's, on the scale of θ."""
-        return self.prior.scale**2 * self.prior.blur
 
     def simulate(self, draws: Draws) -> Array:
         """Draw the effects, then the errors."""
