@@ -1,6 +1,6 @@
 """The entry point: a model of noisy estimates, ready to be fitted by any method."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -164,7 +164,7 @@ class EBModel:
 
     def compare(
         self,
-        methods: Sequence[Method] | Mapping[str, Method] = ("reml", "sure1", "sure2", "monm"),
+        methods: Sequence[Method] | Mapping[str, Method] | None = None,
         reps: int | None = None,
         seed: int = 0,
         n_jobs: int | None = None,
@@ -175,7 +175,8 @@ class EBModel:
         Parameters
         ----------
         methods : list or dict
-            Names or estimators. A dict's keys label the rows.
+            Names or estimators. A dict's keys label the rows. By default, those of ``reml``,
+            ``sure1``, ``sure2`` and ``monm`` that the model can take.
 
         Returns
         -------
@@ -188,6 +189,8 @@ class EBModel:
         replication = Replication(
             default_reps(self._reader.sample.n) if reps is None else reps, seed, n_jobs, progress
         )
+        if methods is None:
+            methods = self._able(["reml", "sure1", "sure2", "monm"])
         if not isinstance(methods, Mapping):
             listed: Any = (
                 methods if np.iterable(methods) and not isinstance(methods, str) else [methods]
@@ -213,13 +216,27 @@ class EBModel:
 
     def _fit(self, estimator: Estimator) -> Fit:
         sample = self._sample
-        if sample.units.W is not None and not estimator.uses_scale:
-            able = ", ".join(name for name, make in METHODS.items() if make().uses_scale)
-            raise InputError(f"{estimator.name} cannot use scale=. Drop it, or use one of {able}.")
+        if reason := self._refusal(estimator):
+            raise InputError(
+                f"{estimator.name} cannot use {reason}. Drop that, or use one of "
+                f"{', '.join(self._able(METHODS))}."
+            )
         fit = suited(estimator.bind(self._labels), sample).fit(sample)
         if not fit.converged:
             warn(f"{estimator.name} did not converge. Simplify the formula, or use another method.")
         return fit
+
+    def _refusal(self, estimator: Estimator) -> str | None:
+        """What the model has that the method would ignore."""
+        units, counts = self._sample.units, self._sample.errors.counts is not None
+        if units.W is not None and not estimator.uses_scale:
+            return "scale="
+        if units.shared and not estimator.takes_shared(counts):
+            return "shared terms" + " with counts" * counts
+        return None
+
+    def _able(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not self._refusal(resolve(name))]
 
     def _labels(self, values: Any, argument: str) -> Indices:
         return self._reader.frame.labels(

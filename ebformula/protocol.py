@@ -1,14 +1,16 @@
 """The two classes that a method implements. All else is written against them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ebformula.numerics.arrays import Array, Indices
+from ebformula.numerics.basis import Basis
 from ebformula.numerics.columns import Coordinates
+from ebformula.numerics.draws import Draws
 from ebformula.posteriors.base import Posterior
 from ebformula.sample import Sample
 
@@ -36,6 +38,10 @@ class Estimator(ABC):
     @property
     def takes_counts(self) -> bool:
         """Whether the method reads `sample.errors.counts`. If not, it is given working rates."""
+        return False
+
+    def takes_shared(self, counts: bool) -> bool:
+        """Whether the method reads `sample.units.shared`. If not, such a model refuses it."""
         return False
 
     def bind(self, labeller: Labeller) -> "Estimator":
@@ -71,6 +77,23 @@ class Details:
 
     tables: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+
+class Component(NamedTuple):
+    """A variance or a correlation. What is not known is NaN."""
+
+    estimate: float
+    se: float = np.nan
+    ci_lower: float = np.nan
+    ci_upper: float = np.nan
+
+
+@dataclass(frozen=True, eq=False)
+class CommonError:
+    """The part of some units' posterior error that others share."""
+
+    scores: Array  # (R, n) draws of it, each standard normal
+    share: Array  # (n,) of each unit's posterior variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,6 +164,42 @@ class Fit(ABC):
         """For a generator: the fit with a normal prior that it is, or is built on."""
         return self if self.posterior().normal is not None else None
 
+    @property
+    def is_regression(self) -> bool:
+        """Whether the prior mean has coefficients."""
+        return self.coefficients() is not None
+
+    def project(self, values: Array) -> Array | None:
+        """For a normal model with its own solver: P times each of (k, n) vectors."""
+        return None
+
+    def common_errors(self, rows: Sequence[Sample | None], draws: Draws) -> list[CommonError]:
+        """For a normal model: the error that these sets of rows have in common, drawn jointly."""
+        if (coefficients := self.coefficients()) is None:
+            return [CommonError(np.zeros((1, 1)), np.zeros(1))] * len(rows)
+        sizes, axes = np.linalg.eigh(coefficients.covariance)
+        errors, found = draws.free(len(sizes)) * np.sqrt(np.maximum(sizes, 0)) @ axes.T, []
+        for each in rows:
+            normal, basis = self.at(each).normal, self.basis_for(each or self.sample)
+            assert normal is not None
+            variance = np.maximum(self._fitted_variance(coefficients, each), 1e-300)
+            own = (1 - normal.gamma) ** 2 * variance
+            share = own / np.maximum(own + normal.variance, 1e-300)
+            found.append(CommonError(basis.times(errors) / np.sqrt(variance), share))
+        return found
+
+    def draw_effects(self, rows: Sequence[Sample | None], draws: list[Draws]) -> list[Array]:
+        """With shared terms: joint draws from the prior, for each set of rows."""
+        raise NotImplementedError
+
+    def components(self, alpha: float) -> Mapping[str, Component]:
+        """The variances and correlations of a model with shared terms."""
+        return {}
+
+    def term_effects(self) -> list[tuple[Array, Array]]:
+        """For each shared term, its (nodes, d) fitted effects and their standard errors."""
+        return []
+
     def linearised(self) -> "Fit":
         """For a normal model: itself or, for counts, REML on the working rates about it."""
         return self
@@ -179,8 +238,12 @@ class Fit(ABC):
         coefficients = self.coefficients()
         return None if coefficients is None else self._fitted_variance(coefficients, rows)
 
+    def basis_for(self, sample: Sample) -> Basis:
+        """Any units' covariates, in the coordinates of the coefficients."""
+        return self.sample.units.basis_for(sample.units)
+
     def _fitted_variance(self, coefficients: Coefficients, rows: Sample | None) -> Array:
-        basis = self.sample.units.basis_for((rows or self.sample).units)
+        basis = self.basis_for(rows or self.sample)
         return np.maximum(basis.quadratic(coefficients.covariance[None]), 0)
 
     def prior_variance_se(self) -> float | None:

@@ -9,8 +9,10 @@ from ebformula.error_models.base import ErrorModel
 from ebformula.errors import InputError
 from ebformula.numerics.arrays import Array, Indices, Matrix
 from ebformula.numerics.basis import Basis
+from ebformula.numerics.columns import Coordinates, has_several_factors
 from ebformula.numerics.compression import Compression, Profile
 from ebformula.numerics.isotonic import VarianceOrder
+from ebformula.shared.term import SharedTerm
 
 # Stands for a weight of zero, which would leave undefined a coefficient that only such units have.
 LEAST_LOSS_WEIGHT = 1e-12
@@ -32,6 +34,10 @@ class Units:
         What else is known about z given θ.
     loss_weights : ndarray, (n,), or None
         How much each unit's squared error counts. They are positive; None means equally.
+    shared : tuple of SharedTerm
+        The parts of θ that units share.
+    row_effect : bool
+        Whether each row also has an independent effect.
     """
 
     variance: Array
@@ -39,6 +45,8 @@ class Units:
     W: Array | None = None
     errors: ErrorModel = field(default_factory=ErrorModel)
     loss_weights: Array | None = None
+    shared: tuple[SharedTerm, ...] = ()
+    row_effect: bool = True
 
     @cached_property
     def basis(self) -> Basis:
@@ -50,6 +58,20 @@ class Units:
                 'or use "crossfit", which takes any number of covariates.'
             )
         return Basis.spanning(self.X, self.variance)
+
+    @cached_property
+    def has_several_factors(self) -> bool:
+        """Whether X is better left to the sparse solver."""
+        return self.X.shape[1] < self.X.shape[0] and has_several_factors(self.X)
+
+    @cached_property
+    def design(self) -> Basis:
+        """The basis, or for such an X one that keeps all its factors sparse."""
+        return (
+            Basis.of(self.X, Coordinates.of_factors(self.X))
+            if self.has_several_factors
+            else self.basis
+        )
 
     @cached_property
     def compression(self) -> Compression:
@@ -89,11 +111,14 @@ class Units:
     def take(self, rows: slice | Indices) -> "Units":
         """Some of the units."""
         W, weights = (None if x is None else x[rows] for x in (self.W, self.loss_weights))
-        return Units(self.variance[rows], self.X[rows], W, self.errors.take(rows), weights)
+        errors, shared = self.errors.take(rows), tuple(term.take(rows) for term in self.shared)
+        return Units(self.variance[rows], self.X[rows], W, errors, weights, shared, self.row_effect)
 
     def without_covariates(self) -> "Units":
         """The same units under `z ~ 0`."""
-        return replace(self, X=np.empty((len(self.variance), 0)), W=None)
+        return replace(
+            self, X=np.empty((len(self.variance), 0)), W=None, shared=(), row_effect=True
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +189,7 @@ class Sample:
 
     def calibrated(self) -> "Sample":
         """The sample with the variances that its error model learns from it."""
-        basis = self.units.basis if self.X.shape[1] < self.n else None
+        basis = self.units.design if self.X.shape[1] < self.n else None
         return self.with_errors(*self.errors.calibrate(self.z[0], self.variance, self.X, basis))
 
     def treated_like(self, fitted: "Sample") -> "Sample":

@@ -65,7 +65,6 @@ def test_powers_of_integers(data, dtype):
         "z ~ x || se",
         "z ~ x |",
         "z ~ x + (1|g)",
-        "z ~ (1|g) | se",
         "x | se",
         "~ x | se",
         "z ~ | se",

@@ -86,6 +86,10 @@ class ErrorModel:
         """New responses, for θ ~ N(mean, A)."""
         return mean + np.sqrt(A + variance) * draws.normal()
 
+    def truth(self, effects: Array, z: Array, draws: Draws) -> Array:
+        """θ, given the (R, n) effects that the prior drew and the responses that followed."""
+        return effects
+
     def update(self, prior: Mixture, z: Array, variance: Array) -> tuple[Mixture, Array]:
         """Bayes' rule: the posteriors, and the log marginal density of each z."""
         return prior.update(z, variance)
@@ -113,7 +117,7 @@ class ErrorModel:
         )
 
     def probe(
-        self, z: Array, variance: Array, weights: Array, delta: float, draws: Draws
+        self, z: Array, variance: Array, estimate: Array, weights: Array, delta: float, draws: Draws
     ) -> tuple[Array, Array]:
         """(R, n) steps in z, and stakes: E[stake × any rule's response to the step] is Cov(θ̂, z).
 

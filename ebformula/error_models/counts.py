@@ -79,6 +79,14 @@ class CountErrors(ErrorModel):
         share = draws.binomial(whole, rate) / whole
         return np.clip(share + (np.sqrt(whole / self.size) - 1) * (share - rate), 0, 1)
 
+    def truth(self, effects: Array, z: Array, draws: Draws) -> Array:
+        """The rate or, in a finite population, the share once its unseen members are drawn."""
+        rate, unseen = self.family.rate(self.offset + effects), self.population - self.size
+        if (finite := np.isfinite(unseen)).any():
+            whole = np.where(finite, np.clip(unseen.round(), 1, 1e15), 1)
+            rate = np.where(finite, draws.binomial(whole, rate) / whole, rate)
+        return self.counts.target(z, rate)
+
     def direct_variance(self, z: Array, variance: Array) -> Array:
         """y/E², or z(1 − z)/(n − 1) less the share that was seen. One trial takes the model's."""
         if self.family.largest_rate == np.inf:
@@ -87,12 +95,12 @@ class CountErrors(ErrorModel):
         return (1 - self.counts.seen) * np.where(self._several, own, variance)
 
     def probe(
-        self, z: Array, variance: Array, weights: Array, delta: float, draws: Draws
+        self, z: Array, variance: Array, estimate: Array, weights: Array, delta: float, draws: Draws
     ) -> tuple[Array, Array]:
         """One unit, chosen by its stake in the risk, loses an event or gains one."""
         own, (below, above) = self.direct_variance(z, variance)[0], self.counts.neighbours(z)
         chances = weights * own / (weights @ own) if own.any() else np.full(len(own), 1 / len(own))
-        up = draws.uniform() < self.counts.share_upwards(z)
+        up = draws.uniform() < self.counts.share_upwards(z, estimate)
         steps = draws.one_of(chances) * (np.where(up, above, below) - z)
         return steps, np.divide(own, chances * steps, out=np.zeros(steps.shape), where=steps != 0)
 

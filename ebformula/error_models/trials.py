@@ -55,17 +55,17 @@ class Trials:
         """The slope that takes γ's place in Stein's lemma.
 
         Cov(g(Y), Y) is E Y·(g(Y) − g(Y − 1)) for a Poisson count (Hudson 1978). For a binomial one
-        the steps down and up are mixed, in the shares of misses and of events.
+        the steps down and up are mixed, by the estimated chances of a miss and of an event.
         """
         below, above = self.neighbours(z)
         down = (estimate - rule(below)) / np.maximum(z - below, 1e-6 / self.size)
         if self.family.largest_rate == np.inf:
             return down
         up = (rule(above) - estimate) / np.maximum(above - z, 1e-6 / self.size)
-        return down + self.share_upwards(z) * (up - down)
+        return down + self.share_upwards(z, estimate) * (up - down)
 
-    def share_upwards(self, z: Array) -> Array:
+    def share_upwards(self, z: Array, estimate: Array) -> Array:
         """The weight of the step up in `secant`. At either end of the range one step is left."""
         if self.family.largest_rate == np.inf:
             return np.zeros(z.shape)
-        return np.where(z <= 0, 1, np.where(z >= 1, 0, z))
+        return np.where(z <= 0, 1, np.where(z >= 1, 0, np.clip(estimate, 0, 1)))

@@ -103,6 +103,10 @@ class Auto(Estimator):
         """Each candidate takes them in its own way."""
         return True
 
+    def takes_shared(self, counts: bool) -> bool:
+        """If every candidate does."""
+        return all(find_rule(each).takes_shared(counts) for each in self.candidates or ())
+
     def fit(self, sample: Sample) -> Fit:
         """Fit the candidates, measure what their tuning costs, and weigh them."""
         if len(sample.z) > 1:
@@ -137,6 +141,8 @@ class Auto(Estimator):
         if spare >= 20 and predictor is not None and np.ptp(np.log(predictor)) > 1e-6:
             others.append(WithPrecision(normal, 1))
             others += [WithPrecision(rule, 3 if spare < 2000 else 5) for rule in [normal, *rules]]
+        if sample.units.shared or sample.units.has_several_factors:
+            return [start, *(each.fit(sample) for each in _sparse_candidates(sample, others))]
         if sample.n >= 25 and len(varying_columns(sample.X)):
             others.append(CrossFit(seed=self.seed))
         fits = [start, *(suited(estimator, sample).fit(sample) for estimator in others)]
@@ -145,6 +151,12 @@ class Auto(Estimator):
         if spare >= _STUDENT_FROM:
             fits += _flexible_fits(sample, start, with_npmle=spare >= _NPMLE_FROM)
         return fits
+
+
+def _sparse_candidates(sample: Sample, others: list[Estimator]) -> list[Estimator]:
+    """Those that the sparse solver can fit: ``sure2`` for shared terms, and a line in log(se)."""
+    lines: list[Estimator] = [x for x in others if isinstance(x, WithPrecision) and x.df == 1]
+    return [Sure2(), *lines] if sample.units.shared and not sample.errors.counts else lines
 
 
 def _flexible_fits(sample: Sample, start: Fit, with_npmle: bool) -> list[Fit]:
@@ -239,8 +251,8 @@ class AutoFit(Fit):
         """The prior of the candidate with the most weight."""
         leader = self.fits[int(self.weights[0].argmax())]
         if self.tail is None:
-            return leader.generator()
-        generator = leader.generator() or self.fits[0]
+            return (self.fits[0] if self.sample.units.shared else leader).generator()
+        generator = (not self.sample.units.shared and leader.generator()) or self.fits[0]
         return with_tail(generator) if generator.normal_model() is generator else generator
 
     def prior_mean_variance(self, rows: Sample | None) -> Array:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebformula.error_models.noisy import NoisyErrors
-from ebformula.estimators.fay_herriot import FayHerriot, FayHerriotFit
+from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.fay_herriot_fit import FayHerriotFit
 from ebformula.estimators.growing import GrowingVariance
 from ebformula.estimators.guarded import normal_of
 from ebformula.estimators.separately import Separately
@@ -54,13 +55,18 @@ class Checked(Estimator):
         """With counts it is REML on their own likelihood."""
         return True
 
+    def takes_shared(self, counts: bool) -> bool:
+        """With shared terms it is plain REML."""
+        return True
+
     def fit(self, sample: Sample) -> Fit:
         """Screen each departure by its score, and fit those that may be real."""
         if len(sample.z) > 1:
             return Separately(
                 self, sample, [self.fit(sample.with_responses(z[None])) for z in sample.z]
             )
-        if sample.units.W is not None or sample.errors.counts is not None:
+        given = sample.units
+        if given.W is not None or given.errors.counts or given.shared or given.has_several_factors:
             return FayHerriot().fit(sample)
         profile = sample.profile()
         plain, units = FayHerriot().fit_profile(sample, profile), profile.compression

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ebformula.errors import InputError, check_count
-from ebformula.estimators.fay_herriot import FayHerriot, FayHerriotFit
+from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.fay_herriot_fit import FayHerriotFit
 from ebformula.estimators.folds import SAFE_SIZE, Split, make_splits
 from ebformula.estimators.sure import Sure1
 from ebformula.estimators.training import Predictor, train, varying_columns

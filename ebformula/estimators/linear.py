@@ -8,7 +8,6 @@ import numpy as np
 
 from ebformula.errors import InputError
 from ebformula.numerics.arrays import Array
-from ebformula.numerics.basis import Basis
 from ebformula.protocol import Coefficients, Fit
 from ebformula.sample import Sample
 
@@ -19,9 +18,10 @@ class RegressionFit(Fit):
 
     beta: Array  # (B, p), in the coordinates of the sample's basis
 
-    def basis_for(self, sample: Sample) -> Basis:
-        """Any units' covariates, in the coordinates of β."""
-        return self.sample.units.basis_for(sample.units)
+    @property
+    def is_regression(self) -> bool:
+        """It is, whether or not the covariance has been formed yet."""
+        return True
 
     def trend(self, sample: Sample) -> Array:
         """Xβ for any units: (B, n)."""
@@ -37,7 +37,9 @@ class RegressionFit(Fit):
 
     @cached_property
     def _coefficients(self) -> Coefficients:
-        return Coefficients(self.sample.units.basis.coordinates, self.beta[0], self.covariance())
+        return Coefficients(
+            self.basis_for(self.sample).coordinates, self.beta[0], self.covariance()
+        )
 
     @property
     def jumps(self) -> bool:

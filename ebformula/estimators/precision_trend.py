@@ -65,7 +65,7 @@ class PrecisionFit(Fit):
         """The base's fit without the spline."""
         if self.origin is None:
             return self.estimator.base.fit(self.sample)
-        return self.origin.plain.refit(self.sample.z)
+        return self.origin.plain.resample(self.sample.z)
 
     def posterior(self) -> Posterior:
         """The base's estimates."""
@@ -83,6 +83,13 @@ class PrecisionFit(Fit):
         """Refit the base, keeping the extended design."""
         sample = self.sample.with_responses(responses)
         return PrecisionFit(self.estimator, sample, self.inner.refit(responses), self.knots, self)
+
+    def resample(self, responses: Array) -> Fit:
+        """The same, in the bootstrap."""
+        sample = self.sample.with_responses(responses)
+        return PrecisionFit(
+            self.estimator, sample, self.inner.resample(responses), self.knots, self
+        )
 
     def generator(self) -> Fit:
         """A normal prior about a mean with the same spline."""

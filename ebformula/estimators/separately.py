@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebformula.posteriors.base import Posterior
+from ebformula.posteriors.base import NormalPosterior, Posterior
 from ebformula.protocol import Fit
 from ebformula.sample import Sample
 
@@ -24,6 +24,10 @@ class Separately(Fit):
             fit.at(rows and rows.with_responses(z[None]))
             for fit, z in zip(self.fits, responses, strict=True)
         ]
+        normals = [part.normal for part in parts if part.normal is part]
+        if len(normals) == len(parts):
+            priors = [np.broadcast_arrays(each.prior_mean, each.A) for each in normals if each]
+            return NormalPosterior.under(sample, *np.concatenate(priors, axis=1))
         arrays = [np.broadcast_arrays(part.mean, part.prior_mean, part.gamma) for part in parts]
         return Posterior(sample, *np.concatenate(arrays, axis=1))
 

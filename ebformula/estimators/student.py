@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from ebformula.errors import InputError
-from ebformula.estimators.fay_herriot import FayHerriot, FayHerriotFit
+from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.estimators.fay_herriot_fit import FayHerriotFit
 from ebformula.estimators.flexible import FlexibleFit
 from ebformula.estimators.linear import RegressionFit, median_fit
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces

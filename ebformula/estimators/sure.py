@@ -11,6 +11,7 @@ import numpy as np
 
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.linear import RegressionFit, stein_freedom
+from ebformula.estimators.shared.normal import SharedFit
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.compression import Profile
 from ebformula.numerics.search import Curve
@@ -134,8 +135,14 @@ class Sure2(Estimator):
         """``"sure2"``."""
         return "sure2"
 
-    def fit(self, sample: Sample) -> "SureFit":
+    def takes_shared(self, counts: bool) -> bool:
+        """With normal errors. SURE then tunes every variance and correlation."""
+        return not counts
+
+    def fit(self, sample: Sample) -> Fit:
         """Search for A, with β profiled out."""
+        if sample.units.shared:
+            return SharedFit.by_likelihood(FayHerriot(), sample, restricted=True).by_sure(self)
         units = sample.units.loss_compression
         profile = Profile(units, sample.z, sample.variance)
 

@@ -99,11 +99,12 @@ class Design:
         matrix, self.names[:] = self._combine(values, len(index), is_sparse)
         return matrix, self._offset(values, len(index))
 
-    def apply(self, frame: Frame, rows: Indices) -> tuple[Matrix, Array]:
+    def apply(self, frame: Frame, rows: slice | Indices) -> tuple[Matrix, Array]:
         """The matrix and the offset of other rows, in which `faults` finds nothing."""
         values = self._evaluate(frame, rows, fitting=False)
         values |= {k: x.recode(self.levels[k]) for k, x in values.items() if isinstance(x, Levels)}
-        return self._combine(values, len(rows))[0], self._offset(values, len(rows))
+        n = len(frame.index[rows])
+        return self._combine(values, n)[0], self._offset(values, n)
 
     def faults(self, frame: Frame, rows: Indices) -> list[tuple[Expression, Mask, str | None]]:
         """Each term that fails in some rows, those rows, and any levels that the fit never saw."""
@@ -145,7 +146,7 @@ class Design:
                 f"{largest:,} of them from {name!r}. If that identifies the units, remove it: each "
                 "unit already has its own effect."
             )
-        check_size(n, sum(widths), sum(widths) - largest * (largest > _SPARSE_FROM))
+        check_size(n, sum(widths), sum(widths) - sum(k for k in coded if k > _SPARSE_FROM))
         return largest
 
     def _combine(self, values: Values, n: int, is_sparse: bool = False) -> tuple[Matrix, list[str]]:

@@ -12,6 +12,8 @@ from ebformula.formula.error_part import ErrorPart
 from ebformula.formula.expression import Expression
 from ebformula.formula.functions import held_rows
 from ebformula.formula.operands import read_numbers
+from ebformula.formula.shared_syntax import split_shared
+from ebformula.formula.shared_terms import check_together, term_reader
 from ebformula.formula.syntax import Outline
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.messages import refuse, rows_of
@@ -19,6 +21,7 @@ from ebformula.inputs.reader import Covariates, Reader, Source, has_response
 from ebformula.inputs.responses.choose import choose_response
 from ebformula.layout import Layout, Observations
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
+from ebformula.shared.term import SharedTerm
 
 _SCALE_FORM = 'scale takes covariates alone, as in scale="~ w" or scale="~ log(se)".'
 
@@ -41,15 +44,30 @@ class FormulaReader(Reader):
         self.error = ErrorPart.parse(outline.error or "", self.frame, caller)
         labels = {name: each.label for name, each in self.error.arguments.items()}
         self.response = choose_response(self.z.label, labels, self.error.known, transform, zero_se)
-        texts = [outline.covariates]
+        fixed, spellings = split_shared(outline.covariates)
+        self.terms, texts = [term_reader(each, self.frame, caller) for each in spellings], [fixed]
+        if scale is not None and self.terms:
+            raise InputError("scale= cannot be combined with shared terms. Drop one of them.")
         if scale is not None:
-            texts.append(Outline.of(scale, _SCALE_FORM, ("~", "")).covariates)
-        taken = {*self.z.columns, *self.error.columns}
+            text, shared = split_shared(Outline.of(scale, _SCALE_FORM, ("~", "")).covariates)
+            if shared:
+                raise InputError(_SCALE_FORM)
+            texts.append(text)
+        labelling = [name for term in self.terms for each in term.groups for name in each.columns]
+        taken = {*self.z.columns, *self.error.columns, *labelling}
         self.designs = [Design.parse(text, self.frame, caller, taken) for text in texts]
         self._check_roles()
         self.names, self.scale_names = self.designs[0].names, self.designs[1].names if scale else []
         source = _Table(self, self.frame, strict=False)
         self.layout = self.lay_out(self._observe(self.frame), source, self.frame.index)
+        self.effect_labels = [term.nodes for term in self.terms]
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the middle of the formula, and any scale, use."""
+        return [name for each in self.designs for name in each.columns] + [
+            name for each in self.terms for name in each.columns
+        ]
 
     def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
         """New rows: sampled if the frame has the response's columns, and otherwise not."""
@@ -58,7 +76,7 @@ class FormulaReader(Reader):
                 f"This model has a formula: pass {', '.join(arrays)} as columns of data."
             )
         frame = Frame(data)
-        covariates = {name for design in self.designs for name in design.columns}
+        covariates = set(self.columns)
         if has_response(frame, self.z.columns, self.error.columns, covariates):
             observed = self._observe(frame)
         else:
@@ -76,7 +94,7 @@ class FormulaReader(Reader):
         return self.response.observe(z, given, frame.index)
 
     def _check_roles(self) -> None:
-        used = {name for design in self.designs for name in design.columns}
+        used = set(self.columns)
         own = set(self.z.columns) - set(self.error.columns) or set(self.z.columns)
         if not own:
             raise InputError(f"The response {self.z.label!r} must use a column of the data.")
@@ -107,11 +125,13 @@ class _Table(Source):
     strict: bool
 
     def missing(self) -> dict[str, Mask]:
-        designs = self.reader.designs
-        return {name: self.frame[name].missing() for design in designs for name in design.columns}
+        return {name: self.frame[name].missing() for name in self.reader.columns}
 
     def fitted(self, rows: slice | Indices) -> Covariates:
-        return _covariates([design.fit(self.frame, rows) for design in self.reader.designs])
+        matrices = [design.fit(self.frame, rows) for design in self.reader.designs]
+        shared = tuple(term.read(self.frame, rows, fitting=True) for term in self.reader.terms)
+        check_together(shared)
+        return _covariates(matrices, shared, not any(term.is_own for term in shared))
 
     def others(self, rows: Indices, sampled: Mask) -> tuple[Covariates | None, Indices]:
         rows = rows[~self._unusable(rows, sampled)]
@@ -121,6 +141,7 @@ class _Table(Source):
         token = held_rows.set(held)
         try:
             matrices = [design.apply(self.frame, rows) for design in self.reader.designs]
+            shared = tuple(term.read(self.frame, rows, fitting=False) for term in self.reader.terms)
         finally:
             held_rows.reset(token)
         if np.any(held):
@@ -128,11 +149,12 @@ class _Table(Source):
                 f"A covariate in {rows_of(self.frame.index[rows], np.any(held, axis=0))} is "
                 "outside the range that its spline was fitted on, and is held at the boundary."
             )
-        return _covariates(matrices), rows
+        return _covariates(matrices, shared), rows
 
     def _unusable(self, rows: Indices, sampled: Mask) -> Mask:
         index, unusable, reasons = self.frame.index[rows], np.zeros(len(rows), dtype=bool), []
-        for design in self.reader.designs:
+        slopes = [design for term in self.reader.terms for design in term.designs]
+        for design in [*self.reader.designs, *slopes]:
             for term, bad, unseen in design.faults(self.frame, rows):
                 if unseen:
                     problem = f"{term.label!r} has a level that no fitted row has ({unseen})"
@@ -154,7 +176,11 @@ class _Table(Source):
         return unusable
 
 
-def _covariates(matrices: list[tuple[Matrix, Array]]) -> Covariates:
+def _covariates(
+    matrices: list[tuple[Matrix, Array]], shared: tuple[SharedTerm, ...], row_effect: bool = True
+) -> Covariates:
     (X, offset), *scale = matrices
     W = scale[0][0] if scale else None
-    return Covariates(X, offset, W if W is None or isinstance(W, np.ndarray) else W.toarray())
+    return Covariates(
+        X, offset, W if W is None or isinstance(W, np.ndarray) else W.toarray(), shared, row_effect
+    )

@@ -82,14 +82,7 @@ def _marks(text: str, formula: str, form: str) -> list[int]:
             depth += 1 if token.token in "([" else -1
         elif token.kind is Token.Kind.OPERATOR and token.source_start is not None:
             span = range(token.source_start, (token.source_end or token.source_start) + 1)
-            inside = [k for k in span if text[k] in "~|"]
-            if depth == 0:
-                marks += inside
-            elif inside and len(marks) < 2:
-                raise InputError(
-                    f"The formula {formula!r} has a bar or ~ inside brackets. Each unit already "
-                    f"has its own random effect, and fixed effects are C(g). {form}"
-                )
+            marks += [k for k in span if text[k] in "~|" and depth == 0]
     if depth:
         raise InputError(f"The formula {formula!r} has an unmatched bracket. {form}")
     return marks

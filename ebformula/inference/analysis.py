@@ -62,16 +62,17 @@ class Analysis:
     def precision_test(self) -> ChiSquareTest | None:
         """Whether precision predicts the effect, beyond a linear function of the covariates."""
         sample = self.fit.sample
-        linear = self.normal.coefficients() is not None or sample.X.shape[1] >= sample.n
+        linear = self.normal.is_regression or sample.X.shape[1] >= sample.n
         return precision_test((self.normal if linear else self.fallback.fit(sample)).linearised())
 
     @cached_property
     def moments(self) -> EffectMoments:
         """The moments behind robust intervals."""
-        part, linear = self.fitted, self.normal.coefficients() is not None
+        part, linear = self.fitted, self.normal.is_regression
         test = self.precision_test if linear else precision_test(self.normal.linearised())
         A = part.normal_posterior.A
-        exchangeable = A.size == 1 and (test is None or test.pvalue > 0.01)
+        same_law = A.size == 1 or bool(self.fit.sample.units.shared)
+        exchangeable = same_law and (test is None or test.pvalue > 0.01)
         return EffectMoments.estimate(part.linear, A, part.mean_variance, exchangeable)
 
     def of(self, sample: Sample) -> "SubsetAnalysis":
@@ -167,7 +168,15 @@ class SubsetAnalysis:
     @cached_property
     def mse(self) -> Array:
         """The formula's MSE, or the generator's posterior variance plus the bootstrap's excess."""
-        if self.formula_mse is None:
+        if self.formula_mse is None and self.analysis.fit.sample.units.shared:
+            # Refits are too slow here, so it is the error of these estimates given these data.
+            normal, truth = self.analysis.normal, self.true_posterior
+            own, bayes = normal.mse(self.rows), normal.at(self.rows).bayes
+            assert own is not None
+            assert bayes is not None
+            mse = own - bayes.variance + truth.variance + (self.posterior.mean - truth.mean) ** 2
+            mse = mse + 2 * self._level_cost
+        elif self.formula_mse is None:
             mse = self.true_posterior.variance + self.correction + self._held(self._excess())
         else:
             mse = self.formula_mse + 2 * self._level_cost

@@ -9,6 +9,7 @@ from scipy import sparse
 from ebformula.errors import InputError
 from ebformula.inference.analysis import SubsetAnalysis
 from ebformula.inference.estimates import Estimates, Replicates
+from ebformula.inference.joint import batches, posterior_draws
 from ebformula.inference.replicates import Noise, Replication
 from ebformula.inference.risk import Risk, RiskProbe
 from ebformula.numerics.arrays import Array, Indices, Matrix
@@ -16,6 +17,7 @@ from ebformula.posteriors.base import Posterior
 from ebformula.protocol import Fit
 
 METHODS = ("difference", "ratio", "mse")
+_DRAWS, _MOST_DRAWS = 10_000_000, 5_000  # rows × draws, and draws, that are cheap enough
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,19 @@ class Regions:
         return (self.shares @ values.T).T
 
     def mse(self, estimates: Estimates, replication: Replication) -> Array:
-        """Each region's MSE by bootstrap, which counts the errors that its areas share."""
+        """Each region's MSE by bootstrap, which counts the errors that its areas share.
+
+        With shared terms, where refits are slow, it is taken over joint posterior draws instead.
+        """
+        if estimates.analysis.fit.sample.units.shared:
+            count, total = (
+                max(replication.reps, min(_DRAWS // len(self.codes), _MOST_DRAWS)),
+                np.zeros(1),
+            )
+            for noise in batches(estimates, count, replication.seed):
+                truth = posterior_draws(estimates, noise)
+                total = total + (self.add(estimates.against(truth) - truth) ** 2).sum(axis=0)
+            return total / count
         sample, task = estimates.analysis.fit.sample, partial(self._squared_error, estimates)
         return replication.average(task, sample, len(self.codes), "aggregate")[0]
 
@@ -108,9 +122,17 @@ class Benchmarked(Estimates):
     def replicate(self, noise: Noise) -> Replicates:
         """Benchmark each replicate, to a target as far from its truth as ours is from the model."""
         draws = self.source.replicate(noise)
+        return Replicates(
+            self._meet_truth(draws.estimate, draws.truth), draws.truth, draws.variance
+        )
+
+    def against(self, truth: Array) -> Array:
+        """The source's, benchmarked in the same way."""
+        return self._meet_truth(self.source.against(truth), truth)
+
+    def _meet_truth(self, estimate: Array, truth: Array) -> Array:
         gap = self.targets - self.regions.add(self.source.estimate)
-        estimate = self._meet(draws.estimate, self.regions.add(draws.truth) + gap)
-        return Replicates(estimate, draws.truth, draws.variance)
+        return self._meet(estimate, self.regions.add(truth) + gap)
 
     def risk(self, replication: Replication) -> Risk:
         """The risk with the adjustment repeated in each refit, and the targets taken as given."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from ebformula.inference.analysis import SubsetAnalysis
 from ebformula.inference.precision import ChiSquareTest
-from ebformula.numerics.arrays import Array
+from ebformula.numerics.arrays import Array, Matrix
 from ebformula.numerics.mixtures import Mixture
 from ebformula.posteriors.base import Posterior
 
@@ -63,3 +63,27 @@ def prior_histogram(part: SubsetAnalysis, offset: Array, direct: Array) -> tuple
 
     priors = part.posterior.priors() or part.true_posterior.priors()
     return edges, -np.diff(priors.map(above).sum(axis=1)) / len(direct)
+
+
+def moran(values: Array, neighbours: Matrix) -> tuple[float, float]:
+    """Moran's I on row-standardised weights, and its upper p-value under random placing.
+
+    The variance is that of Cliff and Ord (1981).
+    """
+    from scipy import sparse
+    from scipy.special import ndtr
+
+    totals, n, centred = neighbours.sum(axis=1), len(values), values - values.mean()
+    if n < 4 or not totals.any() or not centred.any():
+        return np.nan, np.nan
+    W = sparse.diags_array(1 / np.where(totals > 0, totals, 1)) @ neighbours
+    s0, s1, s2 = W.sum(), ((W + W.T) ** 2).sum() / 2, np.sum((W.sum(axis=0) + W.sum(axis=1)) ** 2)
+    statistic = n / s0 * (centred @ (W @ centred)) / (centred @ centred)
+    kurtosis = n * np.sum(centred**4) / (centred @ centred) ** 2
+    square = n * ((n**2 - 3 * n + 3) * s1 - n * s2 + 3 * s0**2) - kurtosis * (
+        (n**2 - n) * s1 - 2 * n * s2 + 6 * s0**2
+    )
+    variance = square / ((n - 1) * (n - 2) * (n - 3) * s0**2) - (n - 1) ** -2
+    return float(statistic), float(
+        ndtr(-(statistic + 1 / (n - 1)) / np.sqrt(max(variance, 1e-300)))
+    )

@@ -7,6 +7,7 @@ import numpy as np
 from ebformula.errors import InputError, check_count, check_probability
 from ebformula.inference.analysis import SubsetAnalysis
 from ebformula.inference.estimates import Estimates
+from ebformula.inference.joint import batches, posterior_draws
 from ebformula.layout import Subset
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces
 from ebformula.numerics.mixtures import Distributions, Mixture
@@ -39,10 +40,7 @@ def discoveries(estimates: Estimates, fdr: float, threshold: float) -> tuple[Arr
 
 
 def ranks(estimates: Estimates, alpha: float, seed: int) -> Array:
-    """Each row's expected rank and its interval, as (3, N), with 1 for the largest.
-
-    Each unit's draws are stratified (a Latin hypercube), which removes most of the noise.
-    """
+    """Each row's expected rank and its interval, as (3, N), with 1 for the largest."""
     from scipy.stats import rankdata
 
     check_probability("alpha", alpha)
@@ -50,13 +48,11 @@ def ranks(estimates: Estimates, alpha: float, seed: int) -> Array:
     known = np.flatnonzero(~np.isnan(estimates.estimate))
     if not len(known):
         return np.full((3, len(estimates.estimate)), np.nan)
-    count, rng = int(np.clip(4e6 // len(known), 100, 4000)), np.random.default_rng(seed)
-    draws = np.empty((count, len(estimates.estimate)))
-    for positions, law, offset in _laws(estimates):
-        for rows in pieces(law.n, max(law.width, count)):
-            strata = np.tile((np.arange(count) + 0.5) / count, (rows.stop - rows.start, 1))
-            uniforms = rng.permuted(strata, axis=1).T
-            draws[:, positions[rows]] = law.at(rows).sample(uniforms) + offset[rows]
+    count = int(np.clip(4e6 // len(known), 100, 4000))
+    if estimates.analysis.fit.sample.units.shared:
+        draws = np.vstack([posterior_draws(estimates, x) for x in batches(estimates, count, seed)])
+    else:
+        draws = _stratified_draws(estimates, count, np.random.default_rng(seed))
     for batch in np.array_split(draws, -(-draws.size // 2**20) if len(known) < 10**4 else count):
         batch[:, known] = rankdata(-batch[:, known], axis=1)
     table = np.full((3, draws.shape[1]), np.nan)
@@ -65,6 +61,17 @@ def ranks(estimates: Estimates, alpha: float, seed: int) -> Array:
         ordered = np.sort(draws[:, known[rows]].T, axis=1)
         table[:, known[rows]] = ordered.mean(axis=1), ordered[:, tail], ordered[:, -1 - tail]
     return table
+
+
+def _stratified_draws(estimates: Estimates, count: int, rng: np.random.Generator) -> Array:
+    """Independent draws for each unit, as a Latin hypercube, which removes most of the noise."""
+    draws = np.empty((count, len(estimates.estimate)))
+    for positions, law, offset in _laws(estimates):
+        for rows in pieces(law.n, max(law.width, count)):
+            strata = np.tile((np.arange(count) + 0.5) / count, (rows.stop - rows.start, 1))
+            uniforms = rng.permuted(strata, axis=1).T
+            draws[:, positions[rows]] = law.at(rows).sample(uniforms) + offset[rows]
+    return draws
 
 
 def _laws(estimates: Estimates) -> list[tuple[Indices, Distributions, Array]]:

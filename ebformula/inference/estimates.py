@@ -144,7 +144,7 @@ class Estimates:
         ends[:, rows] = rest.errors.direct_interval(rest.z[0], rest.variance, alpha)
         for subset, part in zip(self.layout.subsets, self.parts, strict=True):
             ends[:, subset.positions] = _plus(part.interval(alpha, kind), subset.offset)
-        ends = np.clip(self._inverse(ends), *self.layout.observations.bounds)
+        ends = self.reported(ends)
         # A rule that is not linear, or a bias correction, can put an estimate outside its interval.
         np.minimum(ends[0], self.estimate, out=ends[0])
         np.maximum(ends[1], self.estimate, out=ends[1])
@@ -157,6 +157,8 @@ class Estimates:
 
     def replicate(self, noise: Noise) -> Replicates:
         """Draw from the generator, refit, and repeat every later step."""
+        if self.analysis.fit.sample.units.shared:
+            return self._replicate_jointly(noise)
         refits, truths = zip(*self.analysis.replicate(self.parts, noise), strict=True)
         means, variances = zip(
             *map(self._truth, self.layout.subsets, self.parts, truths), strict=True
@@ -167,6 +169,28 @@ class Estimates:
             self.layout.fill(direct, list(means)),
             self.layout.fill(noise_variance, list(variances)),
         )
+
+    def _replicate_jointly(self, noise: Noise) -> Replicates:
+        """Rows that share effects have no posterior each to itself, so the truth is drawn."""
+        fit, samples = self.analysis.fit, [part.posterior.sample for part in self.parts]
+        rows, draws = [part.rows for part in self.parts], list(map(noise.on, samples))
+        effects, truths = self.analysis.normal.draw_effects(rows, draws), []
+        z = fit.sample.errors.simulate(effects[0], 0.0, fit.sample.variance, draws[0])
+        for subset, sample, effect, own in zip(
+            self.layout.subsets, samples, effects, draws, strict=True
+        ):
+            truth = sample.errors.truth(effect, z if sample.observed else sample.z, own)
+            truths.append(self.reported(truth + subset.offset))
+        refit, (direct, variance) = fit.resample(z), self.unshrunk
+        return Replicates(
+            self.report([refit.at(each) for each in rows]),
+            self.layout.fill(direct, truths),
+            self.layout.fill(variance, [np.zeros((1, 1))] * len(rows)),
+        )
+
+    def against(self, truth: Array) -> Array:
+        """The estimates that would be published, were these (R, N) values the truth."""
+        return self.estimate[None]
 
     def bootstrap_mse(self, replication: Replication) -> tuple[Array, int]:
         """Each row's MSE by parametric bootstrap, and the count of failed refits."""
@@ -208,6 +232,10 @@ class Estimates:
         distributions = posterior.distributions(variance)
         largest = float(self.analysis.fit.sample.z.max())
         return transform.moments(transform.tame(distributions, variance, largest), subset.offset)
+
+    def reported(self, values: Array) -> Array:
+        """Values on the fitted scale, offsets included, mapped back and held in range."""
+        return np.clip(self._inverse(values), *self.layout.observations.bounds)
 
     def _inverse_slope(self, direct: Array) -> Array | float:
         transform = self.layout.observations.transform

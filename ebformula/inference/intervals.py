@@ -49,7 +49,7 @@ class EffectMoments:
         floor = float(
             max(2 * np.sum(noise**2) / noise.sum(), np.sqrt(2 * len(variance)) / 4) / total
         )
-        second = max(float(A.mean()) + shift, floor)
+        second = np.maximum(A + shift, floor)
         expected = np.maximum(A + shift, floor) + variance + fitted
         edges, excess = _excess_by_band(variance, (squares / expected)[0])
         exchangeable = exchangeable and not excess.any()
@@ -101,7 +101,7 @@ def tangent_half_length(posterior: Posterior, mse: Array, alpha: float) -> Array
         return np.sqrt(mse) * inflation(np.inf, alpha)(mse / noise - 1)
 
 
-def _kurtosis_bound(squares: Array, variance: Array, second: float) -> float:
+def _kurtosis_bound(squares: Array, variance: Array, second: Array) -> float:
     """Three, plus the fourth cumulant at two standard errors above its estimate."""
     gamma = second / (second + variance)
     if np.sum(gamma**2) < _KURTOSIS_FROM:

@@ -45,7 +45,9 @@ def precision_test(normal: Fit) -> ChiSquareTest | None:
     weighted = terms / (posterior.prior_variance + sample.variance)
     information, scores = weighted @ terms.T, weighted @ (sample.z - posterior.prior_mean)[0]
     negligible = 1e-8 * information.trace()
-    if (coefficients := normal.coefficients()) is not None:
+    if (projected := normal.project(terms)) is not None:
+        information = projected @ terms.T
+    elif (coefficients := normal.coefficients()) is not None:
         overlap = sample.units.basis.cross(weighted)
         information -= overlap @ coefficients.covariance @ overlap.T
     # The constant is taken out even where the model has none: a wrong level is not the question.

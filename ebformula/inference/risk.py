@@ -207,7 +207,7 @@ def _cost(
     """Twice the covariance with z of what tuning adds to the estimates, by replicate: (R, 2)."""
     delta = _JUMP_DELTA if fit.jumps else _SMOOTH_DELTA
     steps, stakes = sample.errors.probe(
-        sample.z, sample.variance, weights.mean(axis=0), delta, noise.on(sample)
+        sample.z, sample.variance, posterior.mean, weights.mean(axis=0), delta, noise.on(sample)
     )
     refit = fit.refit(sample.z + steps)
     response = refit.posterior().mean - posterior.mean - posterior.secant * steps

@@ -1,6 +1,7 @@
 """What the formula and array interfaces share: sending each row down its path."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from ebformula.layout import Layout, Observations, Status, Subset
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 from ebformula.numerics.columns import Coordinates
 from ebformula.sample import Sample, Units
+from ebformula.shared.term import SharedTerm
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +26,14 @@ class Covariates:
     X: Matrix
     offset: Array
     W: Array | None
+    shared: tuple[SharedTerm, ...] = ()
+    row_effect: bool = True
 
     def take(self, rows: Mask | Indices) -> "Covariates":
         """Some of the rows."""
-        return Covariates(self.X[rows], self.offset[rows], None if self.W is None else self.W[rows])
+        kept = np.arange(len(self.offset))[rows]
+        W, shared = None if self.W is None else self.W[kept], [x.take(kept) for x in self.shared]
+        return Covariates(self.X[kept], self.offset[kept], W, tuple(shared), self.row_effect)
 
 
 class Source(ABC):
@@ -55,6 +61,7 @@ class Reader(ABC):
     response: Response
     names: list[str]  # of X's columns, aliased ones included
     scale_names: list[str]
+    effect_labels: Sequence[pd.Index] = ()  # for each shared term, those of its nodes
     predicts_from_se = False  # whether a covariate is made from the standard error
 
     @abstractmethod
@@ -92,8 +99,8 @@ class Reader(ABC):
 
     def _report_aliasing(self, units: Units) -> None:
         dropped: list[str] = []
-        if len(self.names) < len(units.variance) and units.basis.rank < len(self.names):
-            dropped += np.delete(self.names, units.basis.coordinates.kept).tolist()
+        if len(self.names) < len(units.variance) and units.design.rank < len(self.names):
+            dropped += np.delete(self.names, units.design.coordinates.kept).tolist()
         if units.W is not None and units.W.shape[1] < len(units.variance):
             kept = Coordinates.orthonormal(units.W).kept
             dropped += [f"scale: {name}" for name in np.delete(self.scale_names, kept)]
@@ -147,8 +154,8 @@ def _predicted(
     n, p = units.X.shape
     if (
         p < n
-        and units.basis.rank < p
-        and not (known := units.basis.estimable(units.X, covariates.X)).all()
+        and units.design.rank < p
+        and not (known := units.design.estimable(units.X, covariates.X)).all()
     ):
         warn(
             f"The prior mean in {rows_of(index[rows], ~known)} depends on a column that was "
@@ -169,7 +176,20 @@ def _subset(
     z = observed.z[rows] - offset if sampled else np.zeros(len(offset))
     variance = observed.variance[rows] if sampled else np.full(len(offset), np.inf)
     return Subset(
-        rows, Sample(z[None], Units(variance, covariates.X, covariates.W, errors)), offset
+        rows,
+        Sample(
+            z[None],
+            Units(
+                variance,
+                covariates.X,
+                covariates.W,
+                errors,
+                None,
+                covariates.shared,
+                covariates.row_effect,
+            ),
+        ),
+        offset,
     )
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ebformula.numerics.arrays import Array, Indices, Mask, Matrix, pieces, transpose
+from ebformula.numerics.arrays import Array, Indices, Mask, Matrix, pieces, transpose, with_columns
 from ebformula.numerics.columns import Coordinates
 from ebformula.numerics.gram import Factor, Gram
+from ebformula.numerics.sparse_ldl import symmetric_lu
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class Basis:
     @property
     def levels(self) -> int:
         """L, the number of absorbed columns."""
-        return len(self.coordinates.absorbed)
+        return 0 if self.block is None else self.block.shape[1]
 
     @property
     def rank(self) -> int:
@@ -56,6 +57,12 @@ class Basis:
         """Some of the rows."""
         dense = self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1)
         return Basis(self.coordinates, dense, None if self.block is None else self.block[rows])
+
+    def joined(self, others: list["Basis"]) -> "Basis":
+        """These rows, followed by others in the same coordinates."""
+        every = [self, *others]
+        block = None if self.block is None else sparse.vstack([x.block for x in every], "csr")
+        return Basis(self.coordinates, np.hstack([x.dense for x in every]), block)
 
     def times(self, coefficients: Array) -> Array:
         """Xβ: (B, p) → (B, n)."""
@@ -96,8 +103,11 @@ class Basis:
 
     def solve(self, responses: Array, weights: Array) -> Array:
         """Weighted least-squares coefficients of (B, n) responses, for (B, n) or (1, n) weights."""
-        factor = self.gram(weights).factor()
-        return factor.solve(self.cross(responses * weights)[:, None])[:, 0]
+        crossed = self.cross(responses * weights)
+        if self.coordinates.disjoint:
+            return self.gram(weights).factor().solve(crossed[:, None])[:, 0]
+        X, (row,) = with_columns(self.block, self.dense.T), weights
+        return symmetric_lu(X.T @ (sparse.diags_array(row) @ X)).solve(crossed.T).T
 
     def quadratic(self, matrices: Array) -> Array:
         """x_i′Cx_i for each row and each of (B, p, p) matrices C: (B, n)."""

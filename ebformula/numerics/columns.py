@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebformula.errors import InputError
-from ebformula.numerics.arrays import Array, Indices, Matrix, pieces
+from ebformula.numerics.arrays import Array, Indices, Mask, Matrix, pieces
 
 MAX_COLUMNS = 5_000
 MAX_DENSE_COLUMNS = 500
 MAX_BORDER = 500_000
-MAX_CELLS = 400_000_000
+MAX_CELLS = 100_000_000
+_LARGE = 50  # columns, from which a factor is worth keeping sparse
+_FACTORS = 8  # the most entries that a row of such columns may have
 
 # A column is aliased when changing the columns in their 13th digit would make it exactly so.
 _ALIASED = 1e13
@@ -30,8 +32,9 @@ def check_size(rows: int, columns: int, dense: int) -> None:
         if broken:
             raise InputError(
                 f"The design has {rows:,} rows and {columns:,} columns, {dense:,} of them outside "
-                f"its largest factor. Memory sets a limit of {limit}. Merge levels or drop terms; "
-                "a matrix of dummies passed as X should be a scipy.sparse array."
+                f"its largest factor. Memory sets a limit of {limit}. Merge levels or drop terms. "
+                'With normal errors, "reml", "ml" and "auto" take several large factors. '
+                "A matrix of dummies passed as X should be a scipy.sparse array."
             )
 
 
@@ -43,6 +46,27 @@ class Coordinates:
     others: Indices  # (q,) the rest, less those that are aliased
     means: Array  # (L, q)
     rotation: Array  # (q, q)
+    disjoint: bool = True  # if not, D holds several factors, and only the sparse solver can use it
+
+    @classmethod
+    def of_factors(cls, X: Matrix) -> "Coordinates":
+        """The same, with every sparse column absorbed, for an X that `has_several_factors`."""
+        from scipy.sparse.linalg import splu
+
+        is_sparse = _is_sparse(X)
+        absorbed, others = np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse)
+        check_size(X.shape[0], X.shape[1], len(others))
+        absorbed = absorbed[_unaliased(X[:, absorbed])]
+        block, rest = X[:, absorbed], X[:, others].toarray()
+        solve, sizes = (
+            splu((block.T @ block).tocsc(), "MMD_AT_PLUS_A").solve,
+            np.linalg.norm(rest, axis=0),
+        )
+        means = solve(block.T @ rest)
+        means += solve(block.T @ (rest - block @ means))
+        # Those solves lose a few digits, so a column counts as aliased a little sooner.
+        kept, rotation = _independent(_triangle(rest - block @ means), 1e3 * sizes)
+        return cls(absorbed, others[kept], means[:, kept], rotation, disjoint=False)
 
     @classmethod
     def orthonormal(cls, X: Matrix) -> "Coordinates":
@@ -78,6 +102,35 @@ class Coordinates:
         tail = tail @ self.rotation.T
         both = np.concatenate([head - tail @ self.means.T, tail], axis=-1)
         return both[..., np.argsort(np.concatenate([self.absorbed, self.others]))]
+
+
+def has_several_factors(X: Matrix) -> bool:
+    """Whether X has many sparse columns outside its largest factor."""
+    if isinstance(X, np.ndarray) or X.shape[1] - len(_disjoint_columns(X)) <= _LARGE:
+        return False
+    block = X[:, np.flatnonzero(_is_sparse(X))]
+    few_in_a_row = np.diff(block.indptr).max() <= _FACTORS
+    return bool(
+        few_in_a_row and block.shape[1] and block.shape[1] - len(_disjoint_columns(block)) >= _LARGE
+    )
+
+
+def _is_sparse(X: Matrix) -> Mask:
+    return np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0] / 10
+
+
+def _unaliased(X: Matrix) -> Indices:
+    """The columns of a sparse matrix that its largest factor and earlier columns do not span."""
+    gram = (X.T @ X).tocsr()
+    sizes, largest = gram.diagonal(), _disjoint_columns(X)
+    largest, rest = largest[sizes[largest] > 0], np.setdiff1d(np.flatnonzero(sizes), largest)
+    border = gram[largest][:, rest].toarray() / np.sqrt(sizes[largest, None])
+    left = (gram[rest][:, rest].toarray() - border.T @ border) / np.sqrt(
+        np.outer(sizes[rest], sizes[rest])
+    )
+    # Under a tiny ridge, the pivot of an aliased column is hardly more than that ridge.
+    pivots = np.linalg.cholesky(left + 1e-12 * np.eye(len(rest))).diagonal()
+    return np.union1d(largest, rest[pivots > 3e-4])
 
 
 def _triangle(matrix: Array) -> Array:

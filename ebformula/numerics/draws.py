@@ -23,6 +23,10 @@ class Draws:
             stream.standard_normal(out=row)
         return draws.take(self.place, axis=1)
 
+    def free(self, count: int) -> Array:
+        """(R, count) standard normals that belong to no unit."""
+        return np.array([stream.standard_normal(count) for stream in self.streams])
+
     def uniform(self) -> Array:
         """One uniform number for each replicate: (R, 1)."""
         return np.array([[stream.random()] for stream in self.streams])

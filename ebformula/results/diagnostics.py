@@ -1,6 +1,7 @@
 """The record that `Results.diagnostics` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,9 @@ import pandas as pd
 from ebformula.inference import checks
 from ebformula.inference.estimates import Estimates
 from ebformula.inference.precision import ChiSquareTest
-from ebformula.inputs.messages import listing
+from ebformula.inputs.labels import as_labels
+from ebformula.inputs.messages import listing, refuse
+from ebformula.inputs.neighbours import Neighbours
 from ebformula.numerics.mixtures import normal_quantile
 from ebformula.report.tables import Table, number, p_value
 
@@ -34,6 +37,9 @@ class Diagnostics:
         Each row's coefficient of variation, ``direct`` and ``estimate``.
     cv_threshold : float
         The largest that can be published.
+    moran, moran_pvalue : float or None
+        Given W, Moran's I of the areas' mean residuals. A small p-value says that neighbours are
+        alike, so that a spatial term would help.
     """
 
     residuals: pd.Series
@@ -45,6 +51,8 @@ class Diagnostics:
     precision_test: ChiSquareTest | None
     cv: pd.DataFrame
     cv_threshold: float
+    moran: float | None = None
+    moran_pvalue: float = np.nan
 
     @classmethod
     def of(cls, estimates: Estimates, index: pd.Index, cv_threshold: float) -> "Diagnostics":
@@ -69,6 +77,20 @@ class Diagnostics:
             cv_threshold,
         )
 
+    def with_moran(self, W: Any, areas: pd.Series, name: str) -> "Diagnostics":
+        """Add Moran's I, over the areas that have a fitted row."""
+        rows, index = self.residuals.notna().to_numpy(), self.residuals.index
+        refuse(
+            areas.isna().to_numpy() & rows, index, f"{name!r} is missing", "Give every row an area."
+        )
+        neighbours = Neighbours.read(W, as_labels(areas.dropna()).unique().sort_values(), name)
+        places = neighbours.places(as_labels(areas[rows]), name, index[rows])
+        means = self.residuals[rows].groupby(places).mean()
+        statistic, pvalue = checks.moran(
+            means.to_numpy(), neighbours.matrix[means.index][:, means.index]
+        )
+        return replace(self, moran=statistic, moran_pvalue=pvalue)
+
     @property
     def publishable(self) -> pd.Series:
         """How many rows have a coefficient of variation under the threshold, before and after."""
@@ -89,6 +111,9 @@ class Diagnostics:
             else "none",
             "Brown's goodness of fit": describe_test(self.brown),
             "Precision predicts the effect": describe_test(self.precision_test),
+            "Moran's I of the residuals": None
+            if self.moran is None
+            else f"{number(self.moran)}, p-value {p_value(self.moran_pvalue)}",
             "Median CV, direct and shrunken": ", ".join(medians),
             f"Units with CV under {self.cv_threshold:g}": f"{before} direct, {after} shrunken",
         }

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebformula.errors import warn
+from ebformula.errors import InputError, check_count, warn
 from ebformula.inference import decisions
 from ebformula.inference.estimates import Estimates
+from ebformula.inference.joint import batches, posterior_draws
 from ebformula.layout import Status
 from ebformula.numerics.arrays import Array
 
+_MOST_DRAWN = 200_000_000
 _STATUS_LABELS = np.array([status.label for status in Status], dtype=object)
 
 
@@ -113,6 +115,23 @@ class Prediction:
         table: Array = decisions.ranks(self._estimates, alpha, seed)
         self._qualify()
         return self._frame(dict(zip(["rank", "ci_lower", "ci_upper"], table, strict=True)))
+
+    def sample(self, draws: int = 1000, seed: int = 0) -> pd.DataFrame:
+        """Joint posterior draws of the true values: a row for each row, a column for each draw.
+
+        They carry the errors that rows share, through the coefficients and any shared terms, so
+        any function of a column is a draw of that function.
+        """
+        check_count("draws", draws, 1)
+        check_count("seed", seed, 0)
+        if draws * len(self._index) > _MOST_DRAWN:
+            raise InputError(
+                f"{draws:,} draws of {len(self._index):,} rows are past the limit of "
+                f"{_MOST_DRAWN:,} values. Take fewer at a time, with other seeds."
+            )
+        parts = [posterior_draws(self._estimates, x) for x in batches(self._estimates, draws, seed)]
+        self._qualify()
+        return pd.DataFrame(np.vstack(parts).T, index=self._index, copy=False)
 
     def discoveries(self, fdr: float = 0.1, threshold: float = 0.0) -> pd.DataFrame:
         """The units that can be declared above or below `threshold`, at a false sign rate `fdr`.

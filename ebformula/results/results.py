@@ -15,6 +15,7 @@ from ebformula.inputs.messages import refuse
 from ebformula.inputs.reader import Reader
 from ebformula.numerics.arrays import Array
 from ebformula.results.coefficients import RegressionMembers
+from ebformula.results.components import components_table
 from ebformula.results.diagnostics import Diagnostics
 from ebformula.results.plotting import PlotMembers
 from ebformula.results.prediction import Prediction
@@ -59,7 +60,8 @@ class Results(RegressionMembers, PlotMembers):
     def prior_variance(self) -> float | pd.Series:
         """A: a float, or a Series where it varies by unit.
 
-        For ``james-stein``, ``monm`` and ``mon`` it is the A that each unit's γ implies.
+        For ``james-stein``, ``monm`` and ``mon`` it is the A that each unit's γ implies. With
+        shared terms it is the variance of each row's θ given every z but its own.
         """
         own = self._estimates.analysis.fitted.posterior.prior_variance
         if own is None:
@@ -81,6 +83,41 @@ class Results(RegressionMembers, PlotMembers):
         if (ends := self._fit.prior_variance_interval(alpha)) is None:
             raise self._lacks('interval for A. Use "reml" or "hb"')
         return ends
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """A row for each variance and correlation: ``estimate``, ``se``, and a 95% interval.
+
+        ``A`` is the variance of each row's own effect. What the method does not give is NaN.
+        """
+        if (table := components_table(self._estimates.analysis, 0.05)) is None:
+            raise self._lacks("variance components. See prior_variance or gamma_curve()")
+        return table
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """Each shared term's fitted effects, with ``estimate`` and ``se``, indexed by its labels.
+
+        Several effects within a group have their names as a last level of the index.
+        """
+        analysis, tables = self._estimates.analysis, {}
+        if not (terms := self._fit.sample.units.shared):
+            raise self._lacks("random effects: the formula has no shared terms")
+        found = self._fit.term_effects() or analysis.normal.term_effects()
+        for term, labels, (effects, se) in zip(
+            terms, self._reader.effect_labels, found, strict=True
+        ):
+            names = [each.name for each in term.parameters if each.bounds is None]
+            table = pd.DataFrame({"estimate": effects[:, 0], "se": se[:, 0]}, labels)
+            if len(names) > 1:
+                columns = [name.removeprefix(f"{term.name}: ") for name in names]
+                both = {
+                    k: pd.DataFrame(x, labels, columns).stack()
+                    for k, x in [("estimate", effects), ("se", se)]
+                }
+                table = pd.DataFrame(both)
+            tables[term.name if len(names) > 1 else names[0]] = table
+        return tables
 
     @property
     def resid(self) -> pd.Series:
@@ -236,7 +273,27 @@ class Results(RegressionMembers, PlotMembers):
         }
         return pd.DataFrame(columns, index=labels)
 
-    def diagnostics(self, cv_threshold: float = 0.2) -> Diagnostics:
-        """Residuals, outliers, goodness of fit, and coefficients of variation before and after."""
+    def diagnostics(
+        self, cv_threshold: float = 0.2, W: Any = None, area: Any = None
+    ) -> Diagnostics:
+        """Residuals, outliers, goodness of fit, and coefficients of variation before and after.
+
+        Parameters
+        ----------
+        cv_threshold : float
+            The largest coefficient of variation that can be published.
+        W : optional
+            Neighbours, in any form that ``car`` takes, for Moran's I of the residuals.
+        area : str or array_like, optional
+            Each row's area in W. By default, the data's index.
+        """
         check_probability("cv_threshold", cv_threshold)
-        return Diagnostics.of(self._estimates, self._index, cv_threshold)
+        checks = Diagnostics.of(self._estimates, self._index, cv_threshold)
+        if W is None and area is not None:
+            raise InputError("area names each row's place in W, so it needs W too.")
+        if W is None:
+            return checks
+        labels = (
+            self._index.to_series() if area is None else self._reader.frame.per_row(area, "area")
+        )
+        return checks.with_moran(W, labels, area if isinstance(area, str) else "area")

@@ -15,6 +15,7 @@ from ebformula.protocol import Fit
 from ebformula.report.tables import Table, number
 from ebformula.results.advice import advise
 from ebformula.results.coefficients import coefficient_table, label_coefficients
+from ebformula.results.components import components_table
 from ebformula.results.diagnostics import describe_test
 from ebformula.sample import Sample
 
@@ -36,6 +37,9 @@ def summarise(estimates: Estimates, reader: Reader, alpha: float) -> Any:
         if found is not None and len(found.values):
             labelled = label_coefficients(found, names)
             tables.append(Table.of_frame(title, coefficient_table(*labelled, alpha)))
+    if fit.sample.units.shared:
+        title = "Variance components" + " (REML's)" * (not fit.components(alpha))
+        tables.append(Table.of_frame(title, components_table(estimates.analysis, alpha)))
     variance = np.quantile(fit.sample.variance, list(_QUANTILES.values()))
     curve = pd.DataFrame([variance, fit.gamma_curve(variance)], ["σ²", "γ"], list(_QUANTILES))
     tables.append(Table.of_frame("γ, the weight on a unit's own estimate", curve))
@@ -55,7 +59,7 @@ def _facts(estimates: Estimates, reader: Reader, risk: Risk, alpha: float) -> di
         "Standard errors": analysis.fit.sample.errors.describe(),
         "Scale": _scale(estimates.layout.observations),
         "Benchmarked": estimates.adjustment and f"by {estimates.adjustment}",
-        **_prior_variance(analysis, alpha),
+        **(_shared(analysis.fit.sample) or _prior_variance(analysis, alpha)),
         "Log-likelihood": _likelihood(analysis.fit),
         "Risk": f"{_risk(risk)}; direct, {number(risk.direct)}",
         "Estimated gain": _gain(risk.relative, risk.se / risk.direct) if risk.direct else None,
@@ -66,6 +70,14 @@ def _facts(estimates: Estimates, reader: Reader, risk: Risk, alpha: float) -> di
         "Posterior": analysis.lacks_posterior and "a working one only: normal, with the MSE",
         "Precision test": describe_test(analysis.precision_test),
     }
+
+
+def _shared(sample: Sample) -> dict[str, str]:
+    if not sample.units.shared:
+        return {}
+    own = "yes, of variance A" if sample.units.row_effect else "none: a term gives each row its own"
+    terms = "; ".join(f"{term.name}, {term.describe()}" for term in sample.units.shared)
+    return {"Shared terms": terms, "Row effect": own}
 
 
 def _scale(observed: Observations) -> str | None:
@@ -104,6 +116,8 @@ def _is_dominated(sample: Sample) -> bool:
 def _mse_source(analysis: Analysis) -> str:
     if analysis.fitted.formula_mse is not None:
         return analysis.fit.mse_source
+    if analysis.fit.sample.units.shared:
+        return "REML's, plus the squared distance from its estimate"
     return f"parametric bootstrap from the prior of {analysis.generator.estimator.name}"
 
 

@@ -6,21 +6,25 @@ from functools import cached_property
 import numpy as np
 
 from ebformula.estimators.counts.likelihood import Maximum
+from ebformula.estimators.counts.reports import (
+    UPPER,
+    deviance_residuals,
+    linear_gamma,
+    widest_interval,
+)
 from ebformula.estimators.counts.working import WorkingScale
 from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.location_scale import PENALISED, invert_information, scale_index
 from ebformula.estimators.variance import MaximumLikelihood
-from ebformula.numerics.arrays import Array, pieces
+from ebformula.numerics.arrays import Array
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.glmm import LARGEST_A, Curvature
 from ebformula.numerics.mixtures import normal_quantile
-from ebformula.numerics.quadrature import CELLS, LinkPosterior
 from ebformula.posteriors.counts import CountPosterior, trials_of
 from ebformula.posteriors.mixture import STANDARD_NORMAL, MixturePrior, Tail, tail_weight
 from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
-_UPPER = 1.645  # standard errors above A, at which intervals must still hold
 _MOST_DOUBT = 1.0  # the largest standard error of A that the MSE and the intervals heed
 
 
@@ -47,7 +51,7 @@ class CountFit(RegressionFit):
         maximum = Maximum.of(sample, rule)
         return cls(estimator, sample, maximum.beta, rule, maximum, reml)
 
-    def refit(self, responses: Array) -> Fit:
+    def refit(self, responses: Array) -> "CountFit":
         """Climb from this fit."""
         sample = self.sample.with_responses(responses)
         maximum = self.maximum.again(sample)
@@ -106,26 +110,11 @@ class CountFit(RegressionFit):
 
     def gamma_curve(self, variance: Array) -> Array:
         """That of the best linear rule, averaged over the units."""
-        before, some = self._fitted.before, self.sample.order[:: -(-self.sample.n // 100)]
-        trials = trials_of(self.sample)
-        own = (before.trial_variance(trials)[0] / trials.size / self.sample.variance)[some]
-        signal = before.second[0, some]
-        return np.mean(signal / (signal + own * variance[:, None]), axis=1)
+        return linear_gamma(self._fitted, variance)
 
     def standardised_residuals(self) -> Array:
-        """Signed roots of the deviance at each unit's mode, the prior's share included."""
-        from scipy.special import xlogy
-
-        trials, A = trials_of(self.sample), self.A(self.sample)
-        y, size, family = trials.events(self.sample.z[0]), trials.size, trials.family
-        links = LinkPosterior.of(family, y, size, self.trend(self.sample) + trials.offset, A)
-        expected = np.maximum(size * family.rate(links.mode), 1e-300)
-        deviance = xlogy(y, y / expected) - (y - expected)
-        if family.largest_rate == 1:
-            misses = np.maximum(size - y, 0)
-            deviance += xlogy(misses, misses / (size * family.rate(-links.mode))) + y - expected
-        deviance += links.A * (y - expected) ** 2 / 2
-        return np.sign(y - expected) * np.sqrt(2 * np.maximum(deviance, 0))
+        """Deviance residuals, since Pearson's are skewed where events are few."""
+        return deviance_residuals(self._fitted)
 
     @cached_property
     def _curvature(self) -> Curvature:
@@ -264,9 +253,10 @@ class CountFit(RegressionFit):
 
     @cached_property
     def _bias_share(self) -> float:
-        """Near A = 0, the bound on A offsets that bias."""
+        """That bias, over the cost of A's error: 1, but near A = 0 the bound on A outweighs it."""
         errors = np.linalg.norm(self._doubts(self.sample)[1], axis=0)
-        return float(np.clip(np.mean(self.A(self.sample)) / errors.mean() - 2, 0, 1))
+        distance = float(np.mean(self.A(self.sample)) / errors.mean())
+        return float(np.interp(distance, [0, 1, 3], [0, -1, 1]))
 
     def prior_mean_variance(self, rows: Sample | None) -> Array:
         """On the scale of the rates."""
@@ -279,30 +269,12 @@ class CountFit(RegressionFit):
         if self._reml is not self:
             return self._reml.robust_interval(rows, alpha)
         sample, posterior = rows or self.sample, self._at(rows)
-        trials, (fixed, errors, moved) = trials_of(sample), self._doubts(sample)
+        fixed, errors, moved = self._doubts(sample)
         doubt = np.linalg.norm(errors, axis=0)
-        mean, A = self.trend(sample) + trials.offset, self.A(sample) + fixed + 1e-12
-        means = np.vstack([mean, mean + _UPPER * (errors * moved).sum(axis=0) / doubt])
-        variances, y = np.vstack([A, A + _UPPER * doubt]), trials.events(sample.z)
-        links = np.empty((2, 2, sample.n))
-        for part in pieces(sample.n, 4 * CELLS):
-            both = (
-                y[:, part],
-                trials.size[part],
-                means[:, part],
-                np.minimum(variances[:, part], 4 * LARGEST_A),
-            )
-            found = LinkPosterior.of(trials.family, *both).quantiles([alpha / 2, 1 - alpha / 2])
-            links[..., part] = found.reshape(2, 2, -1)
-        ends = trials.family.rate(np.stack([links[0].min(axis=0), links[1].max(axis=0)]))
-        if np.isinf(trials.population).all():
-            return ends
-        rate = posterior.after.mean
-        unseen = trials.unseen_variance(
-            np.maximum(trials.family.variance(ends), trials.family.variance(rate))
-        )
-        half = np.hypot((1 - trials.seen) * (ends - rate), normal_quantile(alpha) * np.sqrt(unseen))
-        return trials.feasible(sample.z, posterior.mean + np.array([[-1], [1]]) * half)
+        mean, A = self.trend(sample), self.A(sample) + fixed + 1e-12
+        means = np.vstack([mean, mean + UPPER * (errors * moved).sum(axis=0) / doubt])
+        variances = np.vstack([A, A + UPPER * doubt])
+        return widest_interval(posterior, means, variances, alpha)
 
     def likelihood(self) -> Likelihood:
         """The log-likelihood of the counts, constants included."""

@@ -1,0 +1,1 @@
+"""Fits that go through the sparse solver: shared terms, and several large factors."""

@@ -1,0 +1,69 @@
+"""Other rows, added to a solved model with weights of zero."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ebformula.numerics.arrays import Array, Indices
+from ebformula.numerics.basis import Basis
+from ebformula.sample import Sample, Units
+from ebformula.shared.equations import Equations, Solution
+
+
+def design_for(fitted: Units, other: Units) -> Basis:
+    """Other units' covariates, in the coordinates of the sparse solver."""
+    return fitted.design if other.X is fitted.X else Basis.of(other.X, fitted.design.coordinates)
+
+
+@dataclass(frozen=True, eq=False)
+class Extension:
+    """A solution over the fitted rows and then others, and where each set of rows is in it."""
+
+    solution: Solution
+    places: list[Indices]
+    stencils: dict[str, Array] = field(default_factory=dict)  # filled when an MSE is first wanted
+
+    @classmethod
+    def of(cls, solution: Solution, fitted: Sample, rows: Sequence[Sample | None]) -> "Extension":
+        """None stands for the fitted rows."""
+        others, units = [each.units for each in rows if each is not None], fitted.units
+        if others:
+            terms = [
+                x.joined([each.shared[k] for each in others]) for k, x in enumerate(units.shared)
+            ]
+            basis = units.design.joined([design_for(units, each) for each in others])
+            unweighted = np.full(basis.dense.shape[1] - fitted.n, np.inf)
+            equations = Equations(terms, units.row_effect, basis)
+            solution = equations.solve(
+                solution.parameters, np.append(solution.variance, unweighted)
+            )
+        places: list[Indices] = []
+        start = fitted.n
+        for each in rows:
+            places.append(np.arange(fitted.n) if each is None else start + np.arange(each.n))
+            start += 0 if each is None else each.n
+        return cls(solution, places)
+
+    def padded(self, z: Array) -> Array:
+        """(B, n) fitted responses, with zeros for the other rows."""
+        return np.pad(z, ((0, 0), (0, self.solution.equations.n - z.shape[1])))
+
+
+def twins(fitted: Sample, rows: Sample, places: Indices) -> Indices:
+    """The places, with each row that repeats a fitted one's z and labels moved to that row's.
+
+    It is the same reading, and must not be counted twice.
+    """
+    if not rows.observed or not len(repeats := np.flatnonzero(np.isin(rows.z[0], fitted.z[0]))):
+        return places
+
+    def keys(sample: Sample) -> Array:
+        parts = [x for term in sample.units.shared for x in (term.labels, term.values)]
+        return np.column_stack([sample.z[0], *parts])
+
+    both = np.vstack([keys(fitted), keys(rows)[repeats]])
+    _, first, kind = np.unique(both, axis=0, return_index=True, return_inverse=True)
+    found, places = first[kind.ravel()[fitted.n :]], places.copy()
+    places[repeats[found < fitted.n]] = found[found < fitted.n]
+    return places

@@ -1,0 +1,38 @@
+"""Joint draws of the true values: each row's own posterior, tied by the error that rows share."""
+
+import numpy as np
+
+from ebformula.inference.estimates import Estimates
+from ebformula.inference.replicates import Noise
+from ebformula.numerics.arrays import Array, pieces
+
+_CELLS = 10_000_000  # in one batch of draws
+
+
+def batches(estimates: Estimates, count: int, seed: int) -> list[Noise]:
+    """The streams of so many draws, in batches of bounded memory."""
+    size = max(_CELLS // max(len(estimates.layout.status), 1), 1)
+    return [Noise(seed, range(k, min(k + size, count))) for k in range(0, count, size)]
+
+
+def posterior_draws(estimates: Estimates, noise: Noise) -> Array:
+    """(R, N), on the scale that is reported. A row with no estimate has NaN."""
+    from scipy.special import ndtr
+
+    analysis, layout, parts = estimates.analysis, estimates.layout, estimates.parts
+    common = analysis.normal.common_errors(
+        [part.rows for part in parts], noise.on(analysis.fit.sample)
+    )
+    draws = np.full((len(noise.streams), len(layout.status)), np.nan)
+    for subset, part, error in zip(layout.subsets, parts, common, strict=True):
+        share, distributions = np.clip(error.share, 0, 1), part.distributions()
+        scores = (
+            np.sqrt(share) * error.scores + np.sqrt(1 - share) * noise.on(subset.sample).normal()
+        )
+        for rows in pieces(distributions.n, max(distributions.width, len(scores))):
+            scores[:, rows] = distributions.at(rows).sample(ndtr(scores[:, rows]))
+        draws[:, subset.positions] = scores + subset.offset
+    rows_alone, rest = estimates.direct_rows
+    own = noise.on(analysis.fit.sample).free(len(rows_alone))
+    draws[:, rows_alone] = rest.z + np.sqrt(rest.variance) * own
+    return estimates.reported(draws)
