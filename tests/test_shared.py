@@ -129,6 +129,7 @@ def test_joint_draws_have_the_posterior_covariance():
     assert_allclose(res.ranks()["rank"], stats.rankdata(-draws, axis=0).mean(axis=1), atol=3)
 
 
+@pytest.mark.filterwarnings("ignore:.*working posterior")
 @pytest.mark.parametrize("method", ["reml", "sure2", "monm", "hb", "npmle", "auto", "crossfit"])
 def test_every_model_gives_draws(data, method):
     res = ebf.eb("z ~ x | se", data).fit(method)
@@ -181,7 +182,7 @@ def test_the_risk_counts_the_tuning():
             slopes.append((moved.fittedvalues[k] - res.fittedvalues[k]) / 1e-3)
         sure = np.mean((res.fittedvalues - data.z) ** 2 + data.se**2 * (2 * np.array(slopes) - 1))
         risk = res.risk(reps=2000)
-        assert abs(risk.estimate - sure) < 3 * risk.mc_se + 0.01 * risk.direct
+        assert abs(risk.estimate - sure) < 3 * risk.monte_carlo_se + 0.01 * risk.direct
 
 
 def test_estimated_standard_errors_go_with_shared_terms():
@@ -231,6 +232,7 @@ def test_counts_in_groups_are_near_their_exact_posterior(family):
         assert exact(*(found + step))[0] < height
 
 
+@pytest.mark.filterwarnings("ignore:.*working posterior")
 @pytest.mark.parametrize("errors", ["exposure(n)", "trials(n)", "trials(n, population=N)"])
 @pytest.mark.parametrize("method", ["reml", "auto"])
 def test_counts_on_a_map_over_time(errors, method):
@@ -275,7 +277,7 @@ def test_two_large_factors_give_the_dense_answer(method):
     with pytest.warns(ebf.EBFormulaWarning, match="collinear"):
         ours = ebf.eb("z ~ x + C(a) + C(b) | se", data).fit(method)
     with pytest.warns(ebf.EBFormulaWarning, match="collinear"):
-        theirs = ebf.EBModel(data.z, X.to_numpy(), data.se).fit(method)
+        theirs = ebf.EBModel(data.z, X.to_numpy(), se=data.se).fit(method)
     assert_allclose(ours.fittedvalues, theirs.fittedvalues, atol=1e-4)
     assert_allclose(ours.mse, theirs.mse, rtol=1e-4)
     assert_allclose(
@@ -285,4 +287,4 @@ def test_two_large_factors_give_the_dense_answer(method):
     )
     assert_allclose([ours.llf, ours.bse["x"]], [theirs.llf, theirs.bse.iloc[0]], rtol=1e-4)
     assert_allclose(ours.risk().estimate, theirs.risk().estimate, rtol=0.01)
-    assert "Coefficients" in str(ours.summary())
+    assert "Prior mean" in str(ours.summary())

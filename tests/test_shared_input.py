@@ -11,7 +11,7 @@ from scipy import sparse
 
 import ebformula as ebf
 
-DATA, MATRIX = dense.panel(0, side=4)
+DATA, MATRIX = dense.panel(0, side=4, years=8)
 NAMES = np.array([f"area {k * 7 % len(MATRIX)}" for k in range(len(MATRIX))])
 DATA["name"] = NAMES[DATA.area]
 LISTS = {str(name): NAMES[row > 0].tolist() for name, row in zip(NAMES, MATRIX, strict=True)}

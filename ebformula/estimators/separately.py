@@ -24,9 +24,9 @@ class Separately(Fit):
             fit.at(rows and rows.with_responses(z[None]))
             for fit, z in zip(self.fits, responses, strict=True)
         ]
-        normals = [part.normal for part in parts if part.normal is part]
+        normals = [part for part in parts if type(part) is NormalPosterior]
         if len(normals) == len(parts):
-            priors = [np.broadcast_arrays(each.prior_mean, each.A) for each in normals if each]
+            priors = [np.broadcast_arrays(each.prior_mean, each.A) for each in normals]
             return NormalPosterior.under(sample, *np.concatenate(priors, axis=1))
         arrays = [np.broadcast_arrays(part.mean, part.prior_mean, part.gamma) for part in parts]
         return Posterior(sample, *np.concatenate(arrays, axis=1))

@@ -91,6 +91,8 @@ class Factors:
     @cached_property
     def inverse(self) -> Array:
         """The entry of C⁻¹ in each slot."""
+        if not self.pattern.size:
+            return np.empty(0)
         return self.pattern.schedule.invert(self.lu.L, self.pivots)
 
 

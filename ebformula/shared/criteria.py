@@ -11,11 +11,10 @@ import numpy as np
 from ebformula.numerics.arrays import Array
 from ebformula.shared.derivatives import Derivatives
 from ebformula.shared.equations import Equations
-from ebformula.shared.search import Point, Space, climb
+from ebformula.shared.search import ROUGH, Point, Space, climb
 
 _EXHAUSTIVE = 150  # rows, up to which every start is tried
 _DOUBTFUL = 5_000  # and up to which they are tried if a variance is not clearly positive
-_ROUGH = 1e-4  # a gain that leaves each parameter within 1% of a standard error
 _SMALL = 500  # rows, up to which the last digits are cheap
 
 
@@ -52,6 +51,17 @@ class Criterion(Point):
         inverse = axes / np.maximum(np.abs(sizes), 0.1) @ axes.T
         return inverse * np.outer(slope, slope) @ pulls
 
+    def _minus_hessian(self) -> Array:
+        hessian = self._slopes(lambda other: other.gradient, 1e-3)
+        return -(hessian + hessian.T) / 2
+
+    def _slopes(self, function: Callable[[Self], Array], size: float) -> Array:
+        """Forward differences, away from the nearer bound."""
+        steps = size * self.space.slope(self.parameters)
+        steps *= np.where(self.space.is_variance | (self.parameters < 0.5), 1, -1)
+        others = [self.moved(self.parameters + step) for step in np.diag(steps)]
+        return (np.array([function(other) - function(self) for other in others]).T / steps).T
+
 
 @dataclass(frozen=True, eq=False)
 class Likelihood(Criterion):
@@ -75,8 +85,9 @@ class Likelihood(Criterion):
         return self.at.information
 
     def pulls(self) -> tuple[Array, Array]:
-        """The information, and P·V_a·Pz."""
-        return self.at.information, self.at.responses
+        """P·V_a·Pz. With many rows, the average information is as good as the Hessian."""
+        small = len(self.at.z) <= _SMALL
+        return self._minus_hessian() if small else self.at.information, self.at.responses
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,23 +121,14 @@ class Sure(Criterion):
 
     def pulls(self) -> tuple[Array, Array]:
         """The Hessian by differences, since Gauss-Newton's is too rough for the risk."""
-        hessian, solution = self._slopes(lambda other: other.gradient, 1e-3), self.at.solution
+        solution = self.at.solution
         weighted = (self._weights * self.at.residuals)[None]
         inner = self.at.times(solution.project(weighted)[0], solution.smooth(weighted).unknowns)
-        return -(hessian + hessian.T) / 2, solution.project(
-            self._weights * self.at.responses + inner
-        )
+        return self._minus_hessian(), solution.project(self._weights * self.at.responses + inner)
 
     @property
     def _weights(self) -> Array:
         return self.stakes * self.at.solution.variance
-
-    def _slopes(self, function: Callable[["Sure"], Array], size: float) -> Array:
-        """Forward differences, away from the nearer bound."""
-        steps = size * self.space.slope(self.parameters)
-        steps *= np.where(self.space.is_variance | (self.parameters < 0.5), 1, -1)
-        others = [self.moved(self.parameters + step) for step in np.diag(steps)]
-        return (np.array([function(other) - function(self) for other in others]).T / steps).T
 
 
 def starting_points(equations: Equations, total: float) -> list[Array]:
@@ -149,11 +151,11 @@ def starting_points(equations: Equations, total: float) -> list[Array]:
 def best_of(first: Criterion, others: list[Array]) -> tuple[Criterion, bool]:
     """Climb from the first point, and from the others where there may be several maxima."""
     n, space = first.at.solution.equations.n, first.space
-    best = climb(first, space, _ROUGH)[0]
+    best = climb(first, space, ROUGH)[0]
     if n <= _EXHAUSTIVE or (n <= _DOUBTFUL and _has_a_weak_term(best)):
-        rivals = [climb(first.moved(space.held(start)), space, _ROUGH)[0] for start in others]
+        rivals = [climb(first.moved(space.held(start)), space, ROUGH)[0] for start in others]
         best = max([best, *rivals], key=lambda each: each.value)
-    return climb(best, space, 1e-16 if n <= _SMALL else 1e-9 if n <= _DOUBTFUL else _ROUGH)
+    return climb(best, space, 1e-16 if n <= _SMALL else 1e-9 if n <= _DOUBTFUL else ROUGH)
 
 
 def _has_a_weak_term(point: Criterion) -> bool:

@@ -1,7 +1,7 @@
 """Newton's method for the parameters of shared terms, within their bounds."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
@@ -12,6 +12,8 @@ from ebformula.shared.equations import Equations
 _LEAST = 1e-10  # a variance of zero, over its `unit`; at exactly 0 there would be no derivative
 _LONGEST = 2.0  # step, in the working coordinates
 _ROUNDS = 150
+_FLAT = 1e-8  # a slope such as a correlation's, where its variance is zero
+ROUGH = 1e-4  # a gain that leaves each parameter within 1% of a standard error
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,11 @@ class Space:
     def held(self, parameters: Array) -> Array:
         """The parameters, within their bounds."""
         return self.natural(self.working(parameters))
+
+    def capped(self, largest: float) -> "Space":
+        """With no variance above `largest`."""
+        upper = np.where(self.is_variance, np.log1p(largest / self.units), self.upper)
+        return replace(self, upper=upper)
 
     def slope(self, parameters: Array) -> Array:
         """Of each parameter in its working coordinate."""
@@ -120,6 +127,7 @@ def climb(here: AnyPoint, space: Space, tolerance: float) -> tuple[AnyPoint, boo
     for _ in range(_ROUNDS):
         slope, point = space.slope(here.parameters), space.working(here.parameters)
         gradient = slope * here.gradient
+        gradient[np.abs(gradient) < _FLAT] = 0
         curvature = here.curvature * np.outer(slope, slope) if learned is None else learned
         step = space.step(here.parameters, gradient, curvature, reach)
         if (promised := gradient @ step) < tolerance:
@@ -134,4 +142,4 @@ def climb(here: AnyPoint, space: Space, tolerance: float) -> tuple[AnyPoint, boo
             learned = curvature + np.outer(change, change) / (change @ step)
             learned -= np.outer(pushed, pushed) / max(float(pushed @ step), 1e-300) * (1 - 1e-9)
         here, reach = there, min(2 * reach, _LONGEST)
-    return here, False
+    return here, bool(promised < ROUGH)

@@ -87,13 +87,14 @@ class SharedFit(RegressionFit):
     def by_sure(self, estimator: Estimator) -> "SharedFit":
         """Tune the same parameters by SURE, starting from these."""
         stakes, space = self.sample.units.weigh(self.sample.variance), self.best.space
+        total = self.best.parameters[space.is_variance].sum()
+        # SURE may fall for ever as a variance grows, towards a fixed effect.
+        space = space.capped(1e3 * (total + np.median(self.sample.variance)))
         first = criteria.Sure(self.best.at, space, stakes / stakes.mean())
-        others = criteria.starting_points(
-            self.solution.equations, self.best.parameters[space.is_variance].sum()
+        best, done = criteria.best_of(
+            first, criteria.starting_points(self.solution.equations, total)
         )
-        return self.at_best(
-            estimator, self.sample, self.origin, *criteria.best_of(first, others), None
-        )
+        return self.at_best(estimator, self.sample, self.origin, best, done, None)
 
     def _for(self, z: Array, restricted: bool | None) -> "SharedFit":
         """A full fit to an (n,) response, starting from these parameters."""
