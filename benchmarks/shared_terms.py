@@ -22,8 +22,9 @@ def random_map(n, rng):
     return points, sparse.csr_array((np.ones(len(others)), others, starts))
 
 
-def car_precision(W, rho):
-    return (sparse.diags_array(1 - rho + rho * W.sum(axis=1)) - rho * W).tocsc()
+def car_factors(W, rho):
+    Q = (sparse.diags_array(1 - rho + rho * W.sum(axis=1)) - rho * W).tocsc()
+    return splu(Q, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
 
 def smooth_field(W, rng, rho=0.9):
@@ -32,7 +33,7 @@ def smooth_field(W, rng, rho=0.9):
     n, edges = W.shape[0], rho**0.5 * rng.normal(size=len(first))
     noise = (1 - rho) ** 0.5 * rng.normal(size=n)
     noise += np.bincount(first, edges, n) - np.bincount(second, edges, n)
-    return splu(car_precision(W, rho), "MMD_AT_PLUS_A").solve(noise)
+    return car_factors(W, rho).solve(noise)
 
 
 def held_out_error(estimates, events, exposure):
@@ -230,8 +231,7 @@ def country():
     """Times are in factorisations of the large map's precision."""
     rng, rows = np.random.default_rng(0), {}
     tracts, W = area_data(rng, 70_000, "car", "right")
-    Q, options = car_precision(W, 0.9), {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
-    unit = timed(lambda: splu(Q, "MMD_AT_PLUS_A", **options), 3)[0]
+    unit = timed(lambda: car_factors(W, 0.9), 3)[0]
     tracts["E"] = 6 / tracts.se**2
     tracts["y"] = rng.poisson(tracts.E * np.exp(tracts.truth / 3))
     counties, near = area_data(rng, 3000, "car", "right")

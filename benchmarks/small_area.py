@@ -9,10 +9,13 @@ import ebformula as ebf
 COVARIATES = "low_income + asian + black + hispanic + salary + pupils_per_teacher + college_prep"
 
 
-# The survey is drawn without replacement, so its effective size is larger than its count.
+# The survey is drawn without replacement, which the first formula ignores.
 FORMULAS = {
     "trials(surveyed)": f"above ~ {COVARIATES} | trials(surveyed)",
-    "trials(effective)": f"share * effective ~ {COVARIATES} | trials(effective)",
+    "trials(surveyed, population=pupils)": (
+        f"above ~ {COVARIATES} | trials(surveyed, population=pupils)"
+    ),
+    "estimated(own_se, surveyed)": f"share ~ {COVARIATES} | estimated(own_se, surveyed)",
     "neff(effective)": f"share ~ {COVARIATES} | neff(effective)",
 }
 
@@ -31,7 +34,7 @@ def survey_trial(seed, method, size):
 
 def survey():
     rows = {}
-    for method, size in [*(("reml", size) for size in FORMULAS), ("sure2", "trials(effective)")]:
+    for method, size in [*(("reml", size) for size in FORMULAS), ("sure2", "neff(effective)")]:
         means = repeat(survey_trial, 200, method, size).mean()
         for status in ("shrunk", "not sampled"):
             rows[f"`{method}`, `{size}`, {status}"] = {

@@ -31,7 +31,7 @@ def draw(seed, n, effects):
 
 def risk_trial(seed, example, n, covariates, methods):
     data = ebf.datasets.simulate_xkb(example, n, seed, covariates)
-    model = ebf.eb("z ~ x1 + x2 | se" if covariates else "z ~ 1 | se", data)
+    model = ebf.eb("z ~ x1 + x2 | known(se)" if covariates else "z ~ 1 | known(se)", data)
     direct, errors = np.mean(data.se**2), data.z - data.truth
     signal = data.truth - data.filter(like="x").sum(axis=1)
     # These two have mean zero exactly, and account for most of the noise in estimate − loss.
@@ -111,9 +111,9 @@ def coverage():
         rows = {method: {} for method in METHODS}
         errors, lengths = [], []
         for effects in EFFECTS:
-            plain = repeat(coverage_trial, count, n, effects, "z ~ 1 | se", METHODS)
+            plain = repeat(coverage_trial, count, n, effects, "z ~ 1 | known(se)", METHODS)
             methods = METHODS if effects in ("normal", "by precision") else METHODS[:-2]
-            sloped = repeat(coverage_trial, count, n, effects, "z ~ x1 | se", methods)
+            sloped = repeat(coverage_trial, count, n, effects, "z ~ x1 | known(se)", methods)
             for method in METHODS:
                 worse = min((t[method] for t in (plain, sloped) if method in t), key=np.mean)
                 rows[method][effects] = f"{100 * worse.mean():.1f}"
@@ -177,7 +177,17 @@ def slope_trial(seed, n, methods):
 
 
 def coefficients():
-    methods = ["reml", "james-stein", "sure1", "sure2", "monm", "mon", "hb", "spike-slab"]
+    methods = [
+        "reml",
+        "james-stein",
+        "sure1",
+        "sure2",
+        "monm",
+        "mon",
+        "hb",
+        "student",
+        "spike-slab",
+    ]
     rows = {method: {} for method in methods}
     for n in (50, 500):
         trials = repeat(slope_trial, 1000, n, methods)

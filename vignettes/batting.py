@@ -15,11 +15,11 @@ import ebformula as ebf
 players = ebf.datasets.fetch_batting()
 
 
-def score(results, group):
+def score(estimates, group):
     """Total squared error in the second half, relative to that of the first half's averages."""
     shrunken, direct = (
         ((group["later_z"] - guess) ** 2 - group["later_se"] ** 2).sum()
-        for guess in (results.fittedvalues, group["z"])
+        for guess in (estimates, group["z"])
     )
     return shrunken / direct
 
@@ -38,13 +38,16 @@ groups = {
 }
 methods = ["mm", "ml", "james-stein", "sure1", "sure2", "mon", "monm"]
 table = {
-    name: {method: score(ebf.eb("z ~ 1 | se", group).fit(method), group) for method in methods}
+    name: {
+        method: score(ebf.eb("z ~ 1 | known(se)", group).fit(method).fittedvalues, group)
+        for method in methods
+    }
     for name, group in groups.items()
 }
 print(pd.DataFrame(table).round(3))
 
 # %%
-model = ebf.eb("z ~ 1 | se", players)
+model = ebf.eb("z ~ 1 | known(se)", players)
 model.fit("ml").plot_gamma(model.fit("sure1"), model.fit("sure2"), model.fit("monm"))
 
 # %% [markdown]
@@ -63,8 +66,21 @@ for covariates, method in [
     ("pitcher * at_bats", "reml"),
     ("1", "auto"),
 ]:
-    results = ebf.eb(f"z ~ {covariates} | se", players).fit(method)
-    print(f"{method:5} with {covariates:18} {score(results, players):.3f}")
+    results = ebf.eb(f"z ~ {covariates} | known(se)", players).fit(method)
+    print(f"{method:5} with {covariates:18} {score(results.fittedvalues, players):.3f}")
+
+# %% [markdown]
+# ## The hits themselves
+#
+# `trials` fits the binomial likelihood, with no transform. Its rates are put on Brown's scale only
+# to be scored.
+
+# %%
+for covariates, method in [("1", "reml"), ("pitcher * at_bats", "reml"), ("1", "auto")]:
+    rates = ebf.eb(f"hits ~ {covariates} | trials(at_bats)", players).fit(method).fittedvalues
+    arcsine = ebf.eb(f"z ~ {covariates} | known(se)", players).fit(method).fittedvalues
+    binomial = score(np.arcsin(np.sqrt(rates)), players)
+    print(f"{method:5} with {covariates:18} {binomial:.3f}; arcsine {score(arcsine, players):.3f}")
 
 # %% [markdown]
 # ## Your own estimator
@@ -99,6 +115,6 @@ class KernelFit(ebf.Fit):
         return ebf.Posterior(sample, mean, known.z.mean(axis=1, keepdims=True), gamma)
 
 
-print(f"Kernel rule: {score(model.fit(Kernel()), players):.3f}")
+print(f"Kernel rule: {score(model.fit(Kernel()).fittedvalues, players):.3f}")
 comparison = model.compare(["reml", "monm", "auto", Kernel()], reps=50)
 ebf.plot_comparison(comparison)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ebformula.errors import InputError
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix, pieces
+from ebformula.numerics.sparse_ldl import symmetric_lu
 
 MAX_COLUMNS = 5_000
 MAX_DENSE_COLUMNS = 500
@@ -51,17 +52,12 @@ class Coordinates:
     @classmethod
     def of_factors(cls, X: Matrix) -> "Coordinates":
         """The same, with every sparse column absorbed, for an X that `has_several_factors`."""
-        from scipy.sparse.linalg import splu
-
         is_sparse = _is_sparse(X)
         absorbed, others = np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse)
         check_size(X.shape[0], X.shape[1], len(others))
         absorbed = absorbed[_unaliased(X[:, absorbed])]
         block, rest = X[:, absorbed], X[:, others].toarray()
-        solve, sizes = (
-            splu((block.T @ block).tocsc(), "MMD_AT_PLUS_A").solve,
-            np.linalg.norm(rest, axis=0),
-        )
+        solve, sizes = symmetric_lu(block.T @ block).solve, np.linalg.norm(rest, axis=0)
         means = solve(block.T @ rest)
         means += solve(block.T @ (rest - block @ means))
         # Those solves lose a few digits, so a column counts as aliased a little sooner.
