@@ -288,3 +288,25 @@ def test_two_large_factors_give_the_dense_answer(method):
     assert_allclose([ours.llf, ours.bse["x"]], [theirs.llf, theirs.bse.iloc[0]], rtol=1e-4)
     assert_allclose(ours.risk().estimate, theirs.risk().estimate, rtol=0.01)
     assert "Prior mean" in str(ours.summary())
+
+
+def test_single_trials_have_no_row_effect():
+    rng, group = np.random.default_rng(13), np.arange(6000) // 20
+    y = rng.logistic(size=6000) < rng.normal(-1, 1, 300)[group]
+    res = ebf.eb("y ~ (1|g) | trials(1)", {"y": y, "g": group}).fit()
+    assert_allclose(res.variance_components.estimate, [1], atol=0.25)
+
+
+@pytest.mark.parametrize("events", ["0 * x", "x == x.max()", "(state > 0) * (x > 0)"])
+def test_counts_with_few_events_settle(events):
+    data = dense.panel(14)[0].eval(f"y = {events}").astype({"y": int})
+    res = ebf.eb("y ~ C(state > 0) + (1|area) | exposure(2)", data).fit()
+    assert res.converged
+    assert abs(2 * res.fittedvalues.sum() - data.y.sum()) < 2
+
+
+def test_readings_that_are_all_but_exact():
+    data, W = dense.panel(15)
+    data = data.drop_duplicates("area")
+    fits = [fitted("sar(area, W)", data.assign(se=se), W)[1] for se in (1e-3, 1e-10)]
+    assert_allclose(*fits, rtol=1e-3)

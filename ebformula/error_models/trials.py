@@ -27,6 +27,11 @@ class Trials:
         """The share of the population that was sampled."""
         return self.size / self.population
 
+    @property
+    def is_binary(self) -> bool:
+        """Whether no unit has more than one trial."""
+        return self.family.largest_rate == 1 and bool(np.all(self.size <= 1))
+
     def events(self, z: Array) -> Array:
         """The counts behind these rates."""
         return z * self.size

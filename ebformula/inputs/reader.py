@@ -175,22 +175,17 @@ def _subset(
     errors, offset = observed.errors.take(rows).with_offset(covariates.offset)
     z = observed.z[rows] - offset if sampled else np.zeros(len(offset))
     variance = observed.variance[rows] if sampled else np.full(len(offset), np.inf)
-    return Subset(
-        rows,
-        Sample(
-            z[None],
-            Units(
-                variance,
-                covariates.X,
-                covariates.W,
-                errors,
-                None,
-                covariates.shared,
-                covariates.row_effect,
-            ),
-        ),
-        offset,
+    # A single trial says nothing of its row's own effect.
+    binary = bool(covariates.shared) and errors.counts is not None and errors.counts.is_binary
+    units = Units(
+        variance,
+        covariates.X,
+        covariates.W,
+        errors,
+        shared=covariates.shared,
+        row_effect=covariates.row_effect and not binary,
     )
+    return Subset(rows, Sample(z[None], units), offset)
 
 
 def _layout(observed: Observations, subsets: tuple[Subset, ...]) -> Layout:

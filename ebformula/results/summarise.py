@@ -75,7 +75,11 @@ def _facts(estimates: Estimates, reader: Reader, risk: Risk, alpha: float) -> di
 def _shared(sample: Sample) -> dict[str, str]:
     if not sample.units.shared:
         return {}
-    own = "yes, of variance A" if sample.units.row_effect else "none: a term gives each row its own"
+    own = (
+        "yes, of variance A"
+        if sample.units.row_effect
+        else "none; the data could not tell it apart"
+    )
     terms = "; ".join(f"{term.name}, {term.describe()}" for term in sample.units.shared)
     return {"Shared terms": terms, "Row effect": own}
 

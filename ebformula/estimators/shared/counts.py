@@ -1,9 +1,4 @@
-"""Shared terms with counts, by expectation propagation (Minka 2001).
-
-Each count is stood in for by a normal reading, chosen so that the row's posterior mean and
-variance are those that its exact likelihood gives under the prior N(m, A) from all other rows.
-Readings and parameters are updated in turn. Estimates use the exact likelihood with that prior.
-"""
+"""Shared terms with counts: normal readings fix each row's prior, and its own count is exact."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +8,6 @@ import numpy as np
 
 from ebformula.error_models.base import ErrorModel
 from ebformula.estimators.counts.exact import CountFit
-from ebformula.estimators.counts.likelihood import Maximum
 from ebformula.estimators.counts.reports import (
     UPPER,
     deviance_residuals,
@@ -23,6 +17,7 @@ from ebformula.estimators.counts.reports import (
 from ebformula.estimators.separately import Separately
 from ebformula.estimators.shared.doubt import mse_correction, prior_variance_error
 from ebformula.estimators.shared.normal import SharedFit, first_point
+from ebformula.estimators.shared.propagation import WIDEST, readings, settle
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.draws import Draws
 from ebformula.posteriors.base import NormalPosterior
@@ -31,20 +26,12 @@ from ebformula.posteriors.mixture import STANDARD_NORMAL, MixturePrior
 from ebformula.protocol import Coefficients, CommonError, Component, Details, Fit, Likelihood
 from ebformula.sample import Sample
 from ebformula.shared import criteria
-from ebformula.shared.derivatives import Derivatives
 
-_WIDEST = 16.0  # stands for the infinite A of a row that alone bears on a fixed level
-_ROUNDS = 300
-_SETTLED = 3e-11  # for each row, the gain in log-likelihood that a round may still promise
 _SEARCHED = 2_000  # rows, up to which the first readings get a full search for the best maximum
 
 
-def _readings(maximum: Maximum, mean: Array, A: Array) -> tuple[Array, Array]:
-    """The (n,) normal readings and their variances, under priors that are (1, n)."""
-    A, model = np.minimum(A, _WIDEST), maximum.model
-    _, slope, bend, *_ = model.derivatives(maximum.y, maximum.size, mean + model.offset, A)
-    total = 1 / np.maximum(-bend, 1e-12)
-    return (mean + slope * total)[0], np.maximum(total - A, 1e-9 * total)[0]
+def _read_as(sample: Sample, z: Array, variance: Array) -> Sample:
+    return sample.with_responses(z[None]).with_errors(variance, ErrorModel(sample.errors.predictor))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +45,7 @@ class SharedCountFit(Fit):
     def of(cls, alone: CountFit) -> "SharedCountFit":
         """Start from the fit with independent effects."""
         sample, A = alone.sample, alone.A(alone.sample)
-        z, variance = _readings(alone.maximum, alone.trend(sample), A)
-        normal = sample.with_responses(z[None]).with_errors(
-            variance, ErrorModel(sample.errors.predictor)
-        )
+        normal = _read_as(sample, *readings(alone.maximum, alone.trend(sample), A))
         first, origin, others = first_point(normal, alone.rule.restricted, max(A[0, 0], 0.02))
         if sample.n <= _SEARCHED:
             first = criteria.best_of(first, others)[0]
@@ -71,36 +55,10 @@ class SharedCountFit(Fit):
     def _propagated(
         cls, alone: CountFit, first: criteria.Criterion, origin: Array, restricted: bool
     ) -> "SharedCountFit":
-        sample, space, point = (
-            alone.sample,
-            first.space,
-            criteria.Likelihood(first.at, first.space, restricted),
-        )
-        centre, reach, done = sample.units.design.times(origin), 1.0, False
-        signal, before = np.full(sample.n, np.inf), np.zeros(len(point.parameters))
-        for _ in range(_ROUNDS):
-            solution, at, slope = point.at.solution, point.at, space.slope(point.parameters)
-            gradient = slope * point.gradient
-            step = space.step(
-                point.parameters, gradient, point.curvature * np.outer(slope, slope), reach
-            )
-            mean = solution.cavity_mean(at.z, at.smooth.signal, not restricted)
-            A = solution.cavity_variance(not restricted)[None]
-            z, variance = _readings(alone.maximum, mean + centre, A)
-            own = at.z - solution.shrinkage * (at.z - at.smooth.signal[0])
-            moved = np.max((own - signal) ** 2 / (solution.posterior_variance() + 1e-6))
-            if done := bool(max(moved / 100, gradient @ step) < _SETTLED * max(sample.n, 300)):
-                break
-            # A step that undoes most of the last one is a cycle, which shorter steps break.
-            cycling = step @ before < -0.5 * (before @ before)
-            reach = np.abs(step).max() / 2 if cycling else min(1.3 * reach, 1.0)
-            parameters = space.natural(space.working(point.parameters) + step)
-            at = Derivatives(solution.equations.solve(parameters, variance), z - centre[0])
-            point, signal, before = replace(point, at=at), own, step
-        errors = ErrorModel(sample.errors.predictor)
-        normal = sample.with_responses(point.at.z + centre).with_errors(
-            point.at.solution.variance, errors
-        )
+        sample, centre = alone.sample, alone.sample.units.design.times(origin)
+        start = criteria.Likelihood(first.at, first.space, restricted)
+        point, done = settle(alone.maximum, start, centre)
+        normal = _read_as(sample, point.at.z + centre[0], point.at.solution.variance)
         inner = SharedFit.at_best(alone.estimator, normal, origin, point, done, restricted)
         return cls(alone.estimator, sample, replace(inner, source=sample), alone)
 
@@ -129,7 +87,7 @@ class SharedCountFit(Fit):
 
     def _under(self, rows: Sample | None) -> CountPosterior:
         mean, A = self.inner.priors(rows, known_beta=not self.inner.restricted)
-        prior = MixturePrior(mean, np.sqrt(np.minimum(A, _WIDEST)), STANDARD_NORMAL)
+        prior = MixturePrior(mean, np.sqrt(np.minimum(A, WIDEST)), STANDARD_NORMAL)
         return CountPosterior.under(rows or self.sample, prior)
 
     def posterior(self) -> CountPosterior:

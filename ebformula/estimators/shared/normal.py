@@ -34,19 +34,20 @@ def first_point(
 ) -> tuple[criteria.Criterion, Array, list[Array]]:
     """The likelihood at the usual start, the rough β that z is centred on, and other starts."""
     units = sample.units
-    origin = units.design.solve(
-        sample.z[:1], np.ones((1, sample.n)) / (1 + units.variance / np.median(units.variance))
-    )
+    weights = 1 / (1 + units.variance / np.median(units.variance))
+    origin = units.design.solve(sample.z[:1], weights[None])
     z, typical = (sample.z[:1] - units.design.times(origin))[0], np.median(units.variance)
     if total is None:
         squares = np.median(z**2) / 0.455 * sample.n / (sample.n - units.design.rank)
         total = max(squares - typical, typical / 5)
     equations = Equations(units.shared, units.row_effect, units.design)
+    # A reading that is all but exact would leave its residual to rounding.
+    variance = np.maximum(units.variance, 1e-10 * total)
     space, (start, *others) = (
-        Space.of(equations, units.variance),
+        Space.of(equations, variance),
         criteria.starting_points(equations, total),
     )
-    at = Derivatives(equations.solve(space.held(start), units.variance), z)
+    at = Derivatives(equations.solve(space.held(start), variance), z)
     return criteria.Likelihood(at, space, restricted), origin, others
 
 
