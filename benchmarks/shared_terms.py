@@ -81,13 +81,16 @@ def forecast_trial(seed, share):
 
 
 def real_counts():
+    rows = {}
     for title, trials in {
-        "Homicides, 1990": repeat(homicide_trial, 20),
-        "Glasgow admissions": repeat(glasgow_trial, 20),
-        "Glasgow in 2011, from a tenth of the earlier years": repeat(forecast_trial, 20, 0.1),
-        "Glasgow in 2011, from the earlier years": repeat(forecast_trial, 2, 1.0),
+        "Homicides": repeat(homicide_trial, 20),
+        "Admissions": repeat(glasgow_trial, 20),
+        "Admissions in 2011, from a tenth": repeat(forecast_trial, 20, 0.1),
+        "Admissions in 2011, from all": repeat(forecast_trial, 2, 1.0),
     }.items():
-        show(title, {k: {"error": with_se(x, ".3g")} for k, x in trials.items()})
+        for name, errors in trials.items():
+            rows[f"{title}: {name}".replace("|", "\\|")] = {"error": with_se(errors, ".3g")}
+    show("Squared error of the rates", rows)
 
 
 def area_data(rng, n, term, truth):
@@ -145,7 +148,7 @@ def honesty_table(errors, terms, draws):
                 row[f"stated, {n:,}"] = f"{trials.stated.mean() / trials.loss.mean():.2f}"
                 row[f"coverage, {n:,}"] = f"{trials.covers.mean():.3f}"
                 row[f"risk bias, {n:,}"] = with_se(bias)
-    show(f"With `{errors}`", rows)
+    show(f"Simulations with `{errors}`", rows, "term, truth")
 
 
 def honesty():
@@ -252,7 +255,8 @@ def country():
             "peak GB so far": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f}",
         }
         del results
-    show(f"One factorisation takes {unit:.2f} s", rows)
+    show("At the scale of a country", rows)
+    print(f"\nOne factorisation takes {unit:.2f} s.")
 
 
 def factors():

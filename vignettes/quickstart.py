@@ -11,13 +11,15 @@ import pandas as pd
 import ebformula as ebf
 
 schools = ebf.datasets.load_schools()
-print(schools[["surveyed", "share", "se", "low_income", "truth"]].head().round(3))
+print(schools[["surveyed", "share", "own_se", "low_income", "truth"]].head().round(3))
 
 # %% [markdown]
-# The formula gives the noisy estimate, what predicts it, and after the bar its standard error.
+# The formula gives the noisy estimate, what predicts it, and after the bar its standard error,
+# which was estimated from the same few pupils.
 
 # %%
-model = ebf.eb("share ~ bs(low_income) + asian + black + hispanic | se", schools)
+formula = "share ~ bs(low_income) + asian + black + hispanic | estimated(own_se, surveyed)"
+model = ebf.eb(formula, schools)
 results = model.fit()
 print(results.summary())
 print(results.summary_frame().head().round(3).to_string())

@@ -15,12 +15,11 @@ schools["band"] = pd.qcut(schools["low_income"], 3, labels=["richer", "middle", 
 # %% [markdown]
 # ## Choose covariates
 #
-# `trials` fits counts on the arcsine scale and reports proportions. The pupils were drawn without
-# replacement, so the counts are scaled up to the effective sample size. To compare covariates by
-# AIC, fit by `ml`.
+# `trials` fits the binomial likelihood, and `population` makes the target the share among all of a
+# district's pupils. To compare covariates by AIC, fit by `ml`.
 
 # %%
-response = "share * effective ~ {} | trials(effective)"
+response = "above ~ {} | trials(surveyed, population=pupils)"
 candidates = ["1", "low_income", "low_income + asian + black + hispanic", "low_income + salary"]
 aic = {terms: ebf.eb(response.format(terms), schools).fit("ml").aic for terms in candidates}
 print(pd.Series(aic, name="AIC").round(1))
