@@ -46,6 +46,8 @@ class EBModel:
         of freedom (by default n − 1): ``estimated(se, n, df=df)``.
     trials, population, exposure : array_like or float, optional
         In place of `se`, when `z` holds counts: ``trials(n, population=N)`` or ``exposure(E)``.
+    cov : array_like, DataFrame or sparse array, optional
+        In place of `se`, the errors' covariance: ``cov(V)``.
     offset : array_like, optional
         A known part of the prior mean.
     scale : array_like, optional
@@ -75,6 +77,7 @@ class EBModel:
         trials: Any = None,
         population: Any = None,
         exposure: Any = None,
+        cov: Any = None,
         offset: Any = None,
         scale: Any = None,
         transform: str | None = None,
@@ -84,7 +87,7 @@ class EBModel:
         errors = {"se": se, "n": n, "df": df}
         errors |= {"trials": trials, "population": population, "exposure": exposure}
         given = {name: values for name, values in errors.items() if values is not None}
-        self._reader = ArrayReader(z, X, given, known, offset, scale, transform, zero_se)
+        self._reader = ArrayReader(z, X, given, known, cov, offset, scale, transform, zero_se)
         self._sample = _weighted(self._reader, loss_weights)
 
     @classmethod
@@ -107,7 +110,8 @@ class EBModel:
         formula : str
             The middle is formulaic's language; the two ends are plain arithmetic. After the bar,
             ``estimated(se, n)`` or ``known(se)`` says where the standard errors come from. For
-            counts, end with ``trials(n)``, ``neff(n)`` or ``exposure(E)``.
+            counts, end with ``trials(n)``, ``neff(n)`` or ``exposure(E)``; for correlated
+            errors, with ``cov(V)``.
         data : DataFrame, Table or dict
             From pandas, polars or pyarrow. Every row is kept, and none is changed.
         scale : str, optional
@@ -231,8 +235,8 @@ class EBModel:
         units, counts = self._sample.units, self._sample.errors.counts is not None
         if units.W is not None and not estimator.uses_scale:
             return "scale="
-        if units.shared and not estimator.takes_shared(counts):
-            return "shared terms" + " with counts" * counts
+        if units.is_joint and not estimator.takes_shared(counts):
+            return "shared terms" + " with counts" * counts if units.shared else "cov(V)"
         return None
 
     def _able(self, names: Iterable[str]) -> list[str]:

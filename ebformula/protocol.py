@@ -41,7 +41,7 @@ class Estimator(ABC):
         return False
 
     def takes_shared(self, counts: bool) -> bool:
-        """Whether the method reads `sample.units.shared`. If not, such a model refuses it."""
+        """Whether the method heeds shared terms and correlated errors. If not, they are refused."""
         return False
 
     def bind(self, labeller: Labeller) -> "Estimator":
@@ -86,6 +86,13 @@ class Component(NamedTuple):
     se: float = np.nan
     ci_lower: float = np.nan
     ci_upper: float = np.nan
+
+
+class StatedPrior(NamedTuple):
+    """The (B, n) prior means that users are shown, and any variance."""
+
+    mean: Array
+    variance: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +175,10 @@ class Fit(ABC):
     def is_regression(self) -> bool:
         """Whether the prior mean has coefficients."""
         return self.coefficients() is not None
+
+    def stated_prior(self, rows: Sample | None) -> StatedPrior | None:
+        """The prior to report, where the posterior's own m and A are only a device."""
+        return None
 
     def project(self, values: Array) -> Array | None:
         """For a normal model with its own solver: P times each of (k, n) vectors."""

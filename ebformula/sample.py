@@ -59,6 +59,11 @@ class Units:
             )
         return Basis.spanning(self.X, self.variance)
 
+    @property
+    def is_joint(self) -> bool:
+        """Whether rows depend on one another, through shared terms or through their errors."""
+        return bool(self.shared) or self.errors.covariance is not None
+
     @cached_property
     def has_several_factors(self) -> bool:
         """Whether X is better left to the sparse solver."""

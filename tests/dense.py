@@ -36,9 +36,13 @@ def slopes(groups, Z, first, second, correlation):
     return same(groups) * (Z @ [[first, between], [between, second]] @ Z.T)
 
 
+def as_matrix(variance):
+    return np.diag(variance) if np.ndim(variance) == 1 else variance
+
+
 def likelihood(G, X, z, variance, restricted):
     """Twice the negative log-likelihood, less its constant."""
-    V = G + np.diag(variance)
+    V = G + as_matrix(variance)
     information = X.T @ np.linalg.solve(V, X)
     left = z - X @ np.linalg.solve(information, X.T @ np.linalg.solve(V, z))
     extra = restricted * np.linalg.slogdet(information)[1]
@@ -48,7 +52,7 @@ def likelihood(G, X, z, variance, restricted):
 def blup(G, X, z, variance):
     """β, its covariance, and each θ's mean and covariance. A row with no z has NaN."""
     seen = ~np.isnan(z)
-    inverse = np.linalg.inv(G[np.ix_(seen, seen)] + np.diag(variance[seen]))
+    inverse = np.linalg.inv((G + as_matrix(variance))[np.ix_(seen, seen)])
     covariance = np.linalg.inv(X[seen].T @ inverse @ X[seen])
     beta, gain = covariance @ X[seen].T @ inverse @ z[seen], G[:, seen] @ inverse
     left = X - gain @ X[seen]

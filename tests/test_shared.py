@@ -310,3 +310,9 @@ def test_readings_that_are_all_but_exact():
     data = data.drop_duplicates("area")
     fits = [fitted("sar(area, W)", data.assign(se=se), W)[1] for se in (1e-3, 1e-10)]
     assert_allclose(*fits, rtol=1e-3)
+
+
+def test_predict_tells_equal_counts_apart():
+    data = dense.panel(16)[0].eval("E = 1 + area % 3").eval("y = (theta > 1.5) * 2")
+    res = ebf.eb("y ~ x + (1|state) | exposure(E)", data).fit()
+    assert_allclose(res.predict(data), res.fittedvalues, rtol=1e-8)

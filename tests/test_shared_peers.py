@@ -63,3 +63,23 @@ def test_metafor_crossed(published, reference):
     assert_allclose(res.fittedvalues, theirs["blup"], atol=5e-6)
     effects = res.random_effects["zone"].loc[data.zone]
     assert_allclose(effects.se, theirs["effects_se"]["zone"], rtol=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("case", "terms"),
+    [
+        ("un_berkey", "outcome + (0 + outcome|trial)"),
+        ("ar_ishak", "C(time) + ar1(time|study)"),
+    ],
+)
+def test_metafor_with_correlated_errors(published, reference, case, terms):
+    theirs = reference(f"metafor_{case}")
+    data, entries = published(theirs["data"]), published(theirs["V"])
+    V = sparse.csr_array((entries.value, (entries.i, entries.j)))
+    res = ebf.eb(f"yi ~ 0 + {terms} | cov(V)", data).fit()
+    assert_allclose(
+        res.variance_components.estimate, np.append(theirs["tau2"], theirs["rho"]), rtol=1e-7
+    )
+    assert_allclose([res.params, res.bse], [theirs["beta"], theirs["se_beta"]], rtol=1e-7)
+    assert_allclose(res.fittedvalues, theirs["blup"], rtol=1e-7)
+    assert_allclose(np.sqrt(res.gamma * V.diagonal()), theirs["numpy_only"]["blup_se"], rtol=1e-7)

@@ -10,6 +10,7 @@ from ebformula.numerics.arrays import Array, Indices, Matrix
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.draws import Draws
 from ebformula.numerics.mixtures import Mixture, normal_quantile
+from ebformula.numerics.spectrum import Spectrum
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,11 @@ class ErrorModel:
     @property
     def counts(self) -> "Trials | None":
         """What lies behind z if it is a rate of counts, whose likelihood a method may use."""
+        return None
+
+    @property
+    def covariance(self) -> Spectrum | None:
+        """That of the errors, unless they are independent."""
         return None
 
     @property
@@ -82,6 +88,14 @@ class ErrorModel:
         }
         return replace(self, **cut)
 
+    def noise(self, variance: Array, draws: Draws) -> Array:
+        """(R, n) draws of normal errors."""
+        return np.sqrt(variance) * draws.normal()
+
+    def sum_variance(self, variance: Array, weights: Array) -> Array:
+        """The (B,) variances of sums of the errors, with (B, n) weights."""
+        return np.sum(variance * weights**2, axis=1)
+
     def simulate(self, mean: Array, A: Array | float, variance: Array, draws: Draws) -> Array:
         """New responses, for θ ~ N(mean, A)."""
         return mean + np.sqrt(A + variance) * draws.normal()
@@ -123,7 +137,7 @@ class ErrorModel:
 
         Here they are δσε and σε/δ. The weights say which units matter most.
         """
-        errors = np.sqrt(variance) * draws.normal()
+        errors = self.noise(variance, draws)
         return delta * errors, errors / delta
 
     def unbiased_loss(self, z: Array, variance: Array, estimate: Array, gamma: Array) -> Array:

@@ -28,7 +28,7 @@ from ebformula.numerics.simplex import simplex_quadratic
 from ebformula.posteriors.average import AveragePosterior
 from ebformula.posteriors.base import Posterior
 from ebformula.posteriors.mixture import Tail
-from ebformula.protocol import Details, Estimator, Fit, Labeller
+from ebformula.protocol import Details, Estimator, Fit, Labeller, StatedPrior
 from ebformula.sample import Sample, Units
 
 _NPMLE_FROM = 1_000  # units; with fewer, its tuning costs more than it can gain
@@ -141,7 +141,7 @@ class Auto(Estimator):
         if spare >= 20 and predictor is not None and np.ptp(np.log(predictor)) > 1e-6:
             others.append(WithPrecision(normal, 1))
             others += [WithPrecision(rule, 3 if spare < 2000 else 5) for rule in [normal, *rules]]
-        if sample.units.shared or sample.units.has_several_factors:
+        if sample.units.is_joint or sample.units.has_several_factors:
             return [start, *(each.fit(sample) for each in _sparse_candidates(sample, others))]
         if sample.n >= 25 and len(varying_columns(sample.X)):
             others.append(CrossFit(seed=self.seed))
@@ -156,7 +156,7 @@ class Auto(Estimator):
 def _sparse_candidates(sample: Sample, others: list[Estimator]) -> list[Estimator]:
     """Those that the sparse solver can fit: ``sure2`` for shared terms, and a line in log(se)."""
     lines: list[Estimator] = [x for x in others if isinstance(x, WithPrecision) and x.df == 1]
-    return [Sure2(), *lines] if sample.units.shared and not sample.errors.counts else lines
+    return [Sure2(), *lines] if sample.units.is_joint and not sample.errors.counts else lines
 
 
 def _flexible_fits(sample: Sample, start: Fit, with_npmle: bool) -> list[Fit]:
@@ -251,8 +251,8 @@ class AutoFit(Fit):
         """The prior of the candidate with the most weight."""
         leader = self.fits[int(self.weights[0].argmax())]
         if self.tail is None:
-            return (self.fits[0] if self.sample.units.shared else leader).generator()
-        generator = (not self.sample.units.shared and leader.generator()) or self.fits[0]
+            return (self.fits[0] if self.sample.units.is_joint else leader).generator()
+        generator = (not self.sample.units.is_joint and leader.generator()) or self.fits[0]
         return with_tail(generator) if generator.normal_model() is generator else generator
 
     def prior_mean_variance(self, rows: Sample | None) -> Array:
@@ -262,6 +262,13 @@ class AutoFit(Fit):
             if weight > 0 and (variance := fit.prior_mean_variance(rows)) is not None:
                 total = total + weight * variance
         return total
+
+    def stated_prior(self, rows: Sample | None) -> StatedPrior | None:
+        """The average of the candidates' means, if each states one."""
+        means = [prior.mean for fit in self.fits if (prior := fit.stated_prior(rows))]
+        if len(means) < len(self.fits):
+            return None
+        return StatedPrior(np.einsum("bk,kbn->bn", self.weights, means), None)
 
     def gamma_curve(self, variance: Array) -> Array:
         """The average of the candidates' curves."""

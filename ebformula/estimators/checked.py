@@ -56,7 +56,7 @@ class Checked(Estimator):
         return True
 
     def takes_shared(self, counts: bool) -> bool:
-        """With shared terms it is plain REML."""
+        """With shared terms or ``cov(V)`` it is plain REML."""
         return True
 
     def fit(self, sample: Sample) -> Fit:
@@ -66,7 +66,12 @@ class Checked(Estimator):
                 self, sample, [self.fit(sample.with_responses(z[None])) for z in sample.z]
             )
         given = sample.units
-        if given.W is not None or given.errors.counts or given.shared or given.has_several_factors:
+        if (
+            given.W is not None
+            or given.errors.counts
+            or given.is_joint
+            or given.has_several_factors
+        ):
             return FayHerriot().fit(sample)
         profile = sample.profile()
         plain, units = FayHerriot().fit_profile(sample, profile), profile.compression

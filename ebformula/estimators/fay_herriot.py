@@ -71,8 +71,8 @@ class FayHerriot(Estimator):
             units = sample.units
             if sample.errors.counts is not None:
                 fit = CountFit.of(self, sample, rule, FayHerriot())
-                return SharedCountFit.of(fit) if units.shared else fit
-            if units.shared:
+                return SharedCountFit.of(fit) if units.is_joint else fit
+            if units.is_joint:
                 return SharedFit.by_likelihood(self, sample, rule.restricted)
             if units.has_several_factors and self.uses_scale and units.W is None:
                 return FactorsFit.of(self, sample, rule)

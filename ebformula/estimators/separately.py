@@ -38,3 +38,7 @@ class Separately(Fit):
     def predict(self, sample: Sample) -> Posterior:
         """Those of other units."""
         return self.at(sample)
+
+    def predict_unsampled(self, sample: Sample) -> Posterior:
+        """Each member has its own way."""
+        return self.at(sample)

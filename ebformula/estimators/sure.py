@@ -141,7 +141,7 @@ class Sure2(Estimator):
 
     def fit(self, sample: Sample) -> Fit:
         """Search for A, with β profiled out."""
-        if sample.units.shared:
+        if sample.units.is_joint:
             return SharedFit.by_likelihood(FayHerriot(), sample, restricted=True).by_sure(self)
         units = sample.units.loss_compression
         profile = Profile(units, sample.z, sample.variance)

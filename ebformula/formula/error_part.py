@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ebformula.errors import InputError
-from ebformula.formula.expression import Expression
+from ebformula.formula.expression import Expression, from_caller
 from ebformula.formula.syntax import restore
 from ebformula.inputs.frame import Frame
+from ebformula.inputs.responses.covariance import Covariance
 
 # Each spelling's required and optional arguments, and the form that errors show.
 _SPELLINGS = {
@@ -17,6 +18,7 @@ _SPELLINGS = {
     "trials": (["trials"], ["population"], "trials(n) or trials(n, population=N)"),
     "neff": (["neff"], ["population"], "neff(n) or neff(n, population=N)"),
     "exposure": (["exposure"], [], "exposure(E)"),
+    "cov": (["V"], [], "cov(V)"),
 }
 
 
@@ -26,6 +28,7 @@ class ErrorPart:
 
     arguments: dict[str, Expression]
     known: bool = False
+    covariance: Covariance | None = None
 
     @classmethod
     def parse(cls, text: str, frame: Frame, caller: Mapping[str, Any]) -> "ErrorPart":
@@ -40,6 +43,9 @@ class ErrorPart:
             return cls({"se": read(text)})
         if isinstance(tree, ast.Call) and (name := ast.unparse(tree.func)) in _SPELLINGS:
             found = _bind(tree, name, text)
+            if name == "cov":
+                V = from_caller(found["V"], caller, "the covariance", "cov(V), with V a variable")
+                return cls({}, covariance=Covariance.read(V, restore(found["V"])))
             return cls({key: read(source) for key, source in found.items()}, name == "known")
         se = read(text)
         if (parts := _over_root(tree)) is not None:

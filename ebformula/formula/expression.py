@@ -122,3 +122,13 @@ def _same(found: Any, expected: Any) -> bool:
 
 def _is_literal(text: str) -> bool:
     return text.replace(".", "", 1).isdigit()
+
+
+def from_caller(text: str, caller: Mapping[str, Any], what: str, form: str) -> Any:
+    """A value that is not a column, such as a matrix, from where the model is built."""
+    try:
+        return eval(text, dict(caller))
+    except Exception as error:
+        raise InputError(
+            f"Cannot find {what} {restore(text)!r} where the model is built: {error}. Write {form}."
+        ) from error

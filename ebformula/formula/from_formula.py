@@ -43,11 +43,11 @@ class FormulaReader(Reader):
         self.z = Expression.parse(outline.response or "", self.frame, caller)
         self.error = ErrorPart.parse(outline.error or "", self.frame, caller)
         labels = {name: each.label for name, each in self.error.arguments.items()}
-        self.response = choose_response(self.z.label, labels, self.error.known, transform, zero_se)
+        self.response = choose_response(
+            self.z.label, labels, self.error.known, transform, zero_se, self.error.covariance
+        )
         fixed, spellings = split_shared(outline.covariates)
         self.terms, texts = [term_reader(each, self.frame, caller) for each in spellings], [fixed]
-        if scale is not None and self.terms:
-            raise InputError("scale= cannot be combined with shared terms. Drop one of them.")
         if scale is not None:
             text, shared = split_shared(Outline.of(scale, _SCALE_FORM, ("~", "")).covariates)
             if shared:
@@ -103,15 +103,16 @@ class FormulaReader(Reader):
                 f"The response {self.z.label!r} is also among the covariates, where its noise "
                 "would pass for signal. Remove it from the right of the ~."
             )
-        se, *others = self.error.arguments.values()
         if "se" in self.error.arguments and not self.error.known:
+            se, *others = self.error.arguments.values()
             noisy = set(se.columns).difference(*(each.columns for each in others))
             self.predicts_from_se = bool(noisy) and noisy <= set(self.designs[0].columns)
-        if self.predicts_from_se and others:
-            warn(
-                f"{se.label!r} was estimated with {self.z.label!r}, so as a covariate it passes "
-                f"noise off as signal. Use the sample size instead, as in log({others[0].label})."
-            )
+            if self.predicts_from_se and others:
+                warn(
+                    f"{se.label!r} was estimated with {self.z.label!r}, so as a covariate it "
+                    "passes noise off as signal. Use the sample size instead, as in "
+                    f"log({others[0].label})."
+                )
         if len(self.designs) > 1 and (self.designs[1].offsets or not len(self.designs[1].terms)):
             raise InputError(f"scale needs a term, and takes no offset. {_SCALE_FORM}")
 

@@ -11,11 +11,10 @@ import pandas as pd
 
 from ebformula.errors import InputError
 from ebformula.formula.design import Design
-from ebformula.formula.expression import Expression
+from ebformula.formula.expression import Expression, from_caller
 from ebformula.formula.functions import Categories
 from ebformula.formula.operands import read_numbers
 from ebformula.formula.shared_syntax import Spelling
-from ebformula.formula.syntax import restore
 from ebformula.inputs.columns import Column, normalise
 from ebformula.inputs.frame import Frame, as_series
 from ebformula.inputs.labels import Coder, as_labels
@@ -30,7 +29,7 @@ from ebformula.shared.sar import Sar
 from ebformula.shared.term import SharedTerm
 
 MAX_EFFECTS = 10  # correlated ones within a group
-MAX_CROSSED = 5_000  # groups in the smaller of two terms that cross
+MAX_CROSSED = 3_000  # groups in the smaller of two terms that cross
 
 Rows = slice | Indices
 
@@ -200,13 +199,8 @@ def term_reader(spelling: Spelling, frame: Frame, caller: Mapping[str, Any]) -> 
         return _Groups(groups, Design.parse(spelling.argument, frame, caller, ()))
     if spelling.kind == "ar1":
         return _Series(groups, Expression.parse(spelling.argument, frame, caller))
-    try:
-        W = eval(spelling.argument, dict(caller))
-    except Exception as error:
-        raise InputError(
-            f"Cannot find the neighbours {restore(spelling.argument)!r} where the model is built: "
-            f"{error}. Write {spelling.kind}(area, W), with W a variable."
-        ) from error
+    form = f"{spelling.kind}(area, W), with W a variable"
+    W = from_caller(spelling.argument, caller, "the neighbours", form)
     reader = _Map(groups, spelling.kind)
     labelled = np.flatnonzero(~np.any([frame[name].missing() for name in reader.columns], axis=0))
     if not len(labelled):

@@ -11,7 +11,7 @@ from ebformula.inference.replicates import FULL_REPS, Noise, Replication, defaul
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.mixtures import Distributions, normal_quantile
 from ebformula.posteriors.base import BayesPosterior, LinearPosterior, NormalPosterior, Posterior
-from ebformula.protocol import Estimator, Fit
+from ebformula.protocol import Estimator, Fit, StatedPrior
 from ebformula.sample import Sample
 
 _WILD = 3.0  # times A + σ²: an excess that no sensible estimate could have
@@ -71,7 +71,7 @@ class Analysis:
         part, linear = self.fitted, self.normal.is_regression
         test = self.precision_test if linear else precision_test(self.normal.linearised())
         A = part.normal_posterior.A
-        same_law = A.size == 1 or bool(self.fit.sample.units.shared)
+        same_law = A.size == 1 or bool(self.fit.sample.units.is_joint)
         exchangeable = same_law and (test is None or test.pvalue > 0.01)
         return EffectMoments.estimate(part.linear, A, part.mean_variance, exchangeable)
 
@@ -109,6 +109,12 @@ class SubsetAnalysis:
     def posterior(self) -> Posterior:
         """The method's estimates."""
         return self.analysis.fit.at(self.rows)
+
+    @cached_property
+    def prior(self) -> StatedPrior:
+        """The prior mean and variance that users are shown."""
+        own = StatedPrior(self.posterior.prior_mean, self.posterior.prior_variance)
+        return self.analysis.fit.stated_prior(self.rows) or own
 
     @cached_property
     def true_posterior(self) -> BayesPosterior:
@@ -168,7 +174,7 @@ class SubsetAnalysis:
     @cached_property
     def mse(self) -> Array:
         """The formula's MSE, or the generator's posterior variance plus the bootstrap's excess."""
-        if self.formula_mse is None and self.analysis.fit.sample.units.shared:
+        if self.formula_mse is None and self.analysis.fit.sample.units.is_joint:
             # Refits are too slow here, so it is the error of these estimates given these data.
             normal, truth = self.analysis.normal, self.true_posterior
             own, bayes = normal.mse(self.rows), normal.at(self.rows).bayes

@@ -45,7 +45,7 @@ class Regions:
 
         With shared terms, where refits are slow, it is taken over joint posterior draws instead.
         """
-        if estimates.analysis.fit.sample.units.shared:
+        if estimates.analysis.fit.sample.units.is_joint:
             count, total = (
                 max(replication.reps, min(_DRAWS // len(self.codes), _MOST_DRAWS)),
                 np.zeros(1),

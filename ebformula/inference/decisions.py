@@ -49,7 +49,7 @@ def ranks(estimates: Estimates, alpha: float, seed: int) -> Array:
     if not len(known):
         return np.full((3, len(estimates.estimate)), np.nan)
     count = int(np.clip(4e6 // len(known), 100, 4000))
-    if estimates.analysis.fit.sample.units.shared:
+    if estimates.analysis.fit.sample.units.is_joint:
         draws = np.vstack([posterior_draws(estimates, x) for x in batches(estimates, count, seed)])
     else:
         draws = _stratified_draws(estimates, count, np.random.default_rng(seed))

@@ -121,7 +121,7 @@ class Estimates:
         """Each row's A, where it has one."""
 
         def own(_: Subset, part: SubsetAnalysis) -> Array:
-            A = part.posterior.prior_variance
+            A = part.prior.variance
             return np.full((1, 1), np.nan) if A is None else A
 
         return self.gather(np.nan, own)
@@ -132,9 +132,7 @@ class Estimates:
         return self.layout.observations.z - self._fitted_prior_mean()
 
     def _fitted_prior_mean(self) -> Array:
-        return self.gather(
-            np.nan, lambda subset, part: _plus(part.posterior.prior_mean, subset.offset)
-        )
+        return self.gather(np.nan, lambda subset, part: _plus(part.prior.mean, subset.offset))
 
     def interval(self, alpha: float, kind: str) -> Array:
         """The (2, N) ends of the intervals."""
@@ -157,7 +155,7 @@ class Estimates:
 
     def replicate(self, noise: Noise) -> Replicates:
         """Draw from the generator, refit, and repeat every later step."""
-        if self.analysis.fit.sample.units.shared:
+        if self.analysis.fit.sample.units.is_joint:
             return self._replicate_jointly(noise)
         refits, truths = zip(*self.analysis.replicate(self.parts, noise), strict=True)
         means, variances = zip(

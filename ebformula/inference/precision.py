@@ -46,7 +46,7 @@ def precision_test(normal: Fit) -> ChiSquareTest | None:
     information, scores = weighted @ terms.T, weighted @ (sample.z - posterior.prior_mean)[0]
     negligible = 1e-8 * information.trace()
     if (projected := normal.project(terms)) is not None:
-        information = projected @ terms.T
+        information, scores = projected @ terms.T, projected @ sample.z[0]
     elif (coefficients := normal.coefficients()) is not None:
         overlap = sample.units.basis.cross(weighted)
         information -= overlap @ coefficients.covariance @ overlap.T

@@ -146,8 +146,9 @@ class RiskProbe:
 def difference_variance(sample: Sample, ours: Posterior, theirs: Posterior) -> Array:
     """The (B,) sampling variances of the difference between two rules' SURE."""
     variance, units = sample.direct_variance(), sample.units
-    gaps = (ours.mean - theirs.mean) ** 2 + variance * (ours.gamma - theirs.gamma) ** 2
-    return 4 * units.average(units.weigh(variance * gaps)) / sample.n
+    bias = sample.errors.sum_variance(variance, units.weigh(ours.mean - theirs.mean))
+    noise = np.sum(units.weigh(variance * (ours.gamma - theirs.gamma)) ** 2, axis=1)
+    return 4 * (bias + noise) / sample.n**2
 
 
 def balanced_weights(sample: Sample, A: Array | float = 0.0) -> Array:

@@ -14,6 +14,7 @@ from ebformula.inputs.frame import Frame, as_series, shared_index
 from ebformula.inputs.messages import listing, refuse
 from ebformula.inputs.reader import Covariates, Reader, Source, has_response
 from ebformula.inputs.responses.choose import choose_response
+from ebformula.inputs.responses.covariance import Covariance
 from ebformula.layout import Layout, Observations
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 
@@ -27,13 +28,15 @@ class ArrayReader(Reader):
         X: Any,
         errors: Mapping[str, Any],
         known: bool,
+        cov: Any,
         offset: Any,
         scale: Any,
         transform: str | None,
         zero_se: str | None,
     ) -> None:
         labels = {name: _name(values, name) for name, values in errors.items()}
-        self.response = choose_response(_name(z, "z"), labels, known, transform, zero_se)
+        V = None if cov is None else Covariance.read(cov, "cov")
+        self.response = choose_response(_name(z, "z"), labels, known, transform, zero_se, V)
         index = _index(z=z, X=X, **errors, offset=offset, scale=scale)
         self.frame = Frame(X if isinstance(X, pd.DataFrame) else pd.DataFrame(index=index))
         self._given = {"X": X is not None, "offset": offset is not None, "scale": scale is not None}

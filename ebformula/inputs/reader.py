@@ -87,6 +87,8 @@ class Reader(ABC):
         subset = _subset(observed, rows, source.fitted(rows), sampled=True)
         self._report_aliasing(subset.sample.units)
         subset = replace(subset, sample=subset.sample.calibrated())
+        if subset.sample.units.is_joint and subset.sample.units.W is not None:
+            raise InputError("scale= cannot be combined with shared terms or cov(V). Drop one.")
         rest = _predicted(
             subset.sample.units, observed, source, complete & np.isnan(observed.z), index
         )

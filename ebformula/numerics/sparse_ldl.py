@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from ebformula.numerics.arrays import Array, Indices, Matrix, transpose
 
@@ -39,13 +39,15 @@ class Pattern:
         keys, slots = np.unique(np.append(keys, diagonal * (size + 1)), return_inverse=True)
         self.slots, self.count = slots[: len(rows)], len(keys)
         first, second = np.divmod(keys, size)
-        self.place = _ordering(first, second, size)
+        self.is_dense = size > 50 and self.count > size**2 / 8
+        self.place = diagonal if self.is_dense else _ordering(first, second, size)
         self.order = np.argsort(self.place)
-        self._upper, self._lower = np.sort([self.place[first], self.place[second]], axis=0)
-        self._matrix = both_triangles(self._upper, self._lower, np.arange(1, self.count + 1), size)
+        self.upper, self.lower = np.sort([self.place[first], self.place[second]], axis=0)
 
-    def factor(self, entries: Array) -> "Factors":
+    def factor(self, entries: Array) -> "Factors | DenseFactors":
         """Factorise the matrix that has these entries in the slots."""
+        if self.is_dense:
+            return DenseFactors.of(self, entries)
         shape = self._matrix
         matrix = sparse.csc_array(
             (entries[shape.data - 1], shape.indices, shape.indptr), shape.shape
@@ -53,10 +55,14 @@ class Pattern:
         return Factors(self, matrix)
 
     @cached_property
+    def _matrix(self) -> Matrix:
+        return both_triangles(self.upper, self.lower, np.arange(1, self.count + 1), self.size)
+
+    @cached_property
     def schedule(self) -> "_Schedule":
         """The order of the recursion, from the pattern of the factor."""
-        laplacian = _laplacian(self._upper, self._lower, self.size)
-        return _Schedule(symmetric_lu(laplacian, ordered=True).L, self._upper, self._lower)
+        laplacian = _laplacian(self.upper, self.lower, self.size)
+        return _Schedule(symmetric_lu(laplacian, ordered=True).L, self.upper, self.lower)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +100,39 @@ class Factors:
         if not self.pattern.size:
             return np.empty(0)
         return self.pattern.schedule.invert(self.lu.L, self.pivots)
+
+
+@dataclass(frozen=True, eq=False)
+class DenseFactors:
+    """The same by LAPACK, where a quarter of the entries are there."""
+
+    pattern: Pattern
+    root: Array  # Cholesky's, lower
+
+    @classmethod
+    def of(cls, pattern: Pattern, entries: Array) -> "DenseFactors":
+        """Factorise."""
+        matrix = np.zeros((pattern.size, pattern.size), order="F")
+        matrix[pattern.lower, pattern.upper] = entries
+        return cls(pattern, linalg.cholesky(matrix, True, overwrite_a=True, check_finite=False))
+
+    def solve(self, vectors: Array) -> Array:
+        """C⁻¹v for each of (R, N) vectors."""
+        return linalg.cho_solve((self.root, True), vectors.T, check_finite=False).T
+
+    def draw(self, normals: Array) -> Array:
+        """(R, N) draws with covariance C⁻¹."""
+        return linalg.solve_triangular(self.root, normals.T, "T", lower=True).T
+
+    @property
+    def pivots(self) -> Array:
+        """D."""
+        return self.root.diagonal() ** 2
+
+    @cached_property
+    def inverse(self) -> Array:
+        """The entry of C⁻¹ in each slot."""
+        return linalg.lapack.dpotri(self.root, lower=1)[0][self.pattern.lower, self.pattern.upper]
 
 
 def both_triangles(first: Indices, second: Indices, values: Any, size: int) -> Matrix:

@@ -19,8 +19,8 @@ def advise(estimates: Estimates, reader: Reader, risk: Risk) -> list[str]:
     if not analysis.fit.converged:
         notes.append("The fit did not converge. Simplify the formula, or use another method.")
     posterior = analysis.fitted.posterior
-    shared = analysis.fit.sample.units.shared
-    if not shared and (posterior.linear or posterior.normal) and np.max(posterior.gamma) < 1e-9:
+    joint = analysis.fit.sample.units.is_joint
+    if not joint and (posterior.linear or posterior.normal) and np.max(posterior.gamma) < 1e-9:
         notes.append(
             "A is estimated as 0, so the estimates are the prior mean and no unit's own data "
             'count. If the units surely differ, "amrl" and "hb" keep A positive.'

@@ -63,7 +63,7 @@ class Results(RegressionMembers, PlotMembers):
         For ``james-stein``, ``monm`` and ``mon`` it is the A that each unit's γ implies. With
         shared terms it is the variance of each row's θ given every z but its own.
         """
-        own = self._estimates.analysis.fitted.posterior.prior_variance
+        own = self._estimates.analysis.fitted.prior.variance
         if own is None:
             raise self._lacks("prior variance. See gamma_curve()")
         if own.size == 1:

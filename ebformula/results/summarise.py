@@ -120,20 +120,18 @@ def _is_dominated(sample: Sample) -> bool:
 def _mse_source(analysis: Analysis) -> str:
     if analysis.fitted.formula_mse is not None:
         return analysis.fit.mse_source
-    if analysis.fit.sample.units.shared:
+    if analysis.fit.sample.units.is_joint:
         return "REML's, plus the squared distance from its estimate"
     return f"parametric bootstrap from the prior of {analysis.generator.estimator.name}"
 
 
 def _prior_variance(analysis: Analysis, alpha: float) -> dict[str, str]:
     """A and the signal's standard deviation: the method's own, or else the normal model's."""
-    A, fit, source = analysis.fitted.posterior.prior_variance, analysis.fit, ""
+    A, fit, source = analysis.fitted.prior.variance, analysis.fit, ""
     if A is None or (A.size > 1 and not analysis.has_prior):
-        A, fit, source = (
-            analysis.normal.posterior().prior_variance,
-            analysis.normal,
-            " (normal model)",
-        )
+        fit, source = analysis.normal, " (normal model)"
+        stated = fit.stated_prior(None)
+        A = stated.variance if stated else fit.posterior().prior_variance
         assert A is not None
     mean, level = float(np.mean(A)), f"{100 * (1 - alpha):g}%"
     text = number(mean)

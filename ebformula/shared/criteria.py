@@ -92,43 +92,42 @@ class Likelihood(Criterion):
 
 @dataclass(frozen=True, eq=False)
 class Sure(Criterion):
-    """−Σ stake·[σ²(Pz)² + 2γ − 1]/2, which is SURE, since θ̂ − z = −σ²Pz."""
+    """−Σ stake·[(θ̂ − z)²/σ² + 2γ − 1]/2, where z − θ̂ is Pz times the errors' covariance."""
 
     stakes: Array  # each loss weight times σ², over their mean
 
     @property
-    def gamma(self) -> Array:
-        """∂θ̂/∂z for each row."""
-        return self.at.solution.posterior_variance() / self.at.solution.variance
+    def penalty(self) -> Array:
+        """Σ stake·γ."""
+        solution = self.at.solution
+        return np.array(self.stakes @ (solution.posterior_variance() / solution.sampling))
 
     @cached_property
     def value(self) -> float:
         """The criterion."""
-        return float(
-            -self.stakes @ (self.at.solution.variance * self.at.residuals**2 / 2 + self.gamma)
-        )
+        return float(-self.at.residuals @ self._weigh(self.at.residuals) / 2 - self.penalty)
 
     @cached_property
     def gradient(self) -> Array:
         """Exact in the residuals' part, and by differences in γ's."""
-        penalty = self._slopes(lambda other: np.array(self.stakes @ other.gamma), 1e-6)
-        return self.at.responses @ (self._weights * self.at.residuals) - penalty
+        penalty = self._slopes(lambda other: other.penalty, 1e-6)
+        return self.at.responses @ self._weigh(self.at.residuals) - penalty
 
     @property
     def curvature(self) -> Array:
         """Gauss-Newton's."""
-        return self.at.responses * self._weights @ self.at.responses.T
+        return self._weigh(self.at.responses) @ self.at.responses.T
 
     def pulls(self) -> tuple[Array, Array]:
         """The Hessian by differences, since Gauss-Newton's is too rough for the risk."""
-        solution = self.at.solution
-        weighted = (self._weights * self.at.residuals)[None]
+        solution, weighted = self.at.solution, self._weigh(self.at.residuals)[None]
         inner = self.at.times(solution.project(weighted)[0], solution.smooth(weighted).unknowns)
-        return self._minus_hessian(), solution.project(self._weights * self.at.responses + inner)
+        return self._minus_hessian(), solution.project(self._weigh(self.at.responses) + inner)
 
-    @property
-    def _weights(self) -> Array:
-        return self.stakes * self.at.solution.variance
+    def _weigh(self, values: Array) -> Array:
+        """The matrix of the criterion's quadratic form in Pz, times (..., n) vectors."""
+        times = self.at.solution.errors_times
+        return times(self.stakes / self.at.solution.sampling * times(values))
 
 
 def starting_points(equations: Equations, total: float) -> list[Array]:

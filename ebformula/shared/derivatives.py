@@ -48,7 +48,7 @@ class Derivatives:
     def _slopes(self) -> list[tuple[Array, Array, Array]]:
         """For each term: Λ, and the derivatives of Λ and of Q's entries."""
         equations, found = self.solution.equations, []
-        for term, share in zip(equations.terms, equations.shares, strict=True):
+        for term, share in zip(equations.shared, equations.shares, strict=False):
             own = self.solution.parameters[share]
             slopes = complex_slopes(term.loading, own), complex_slopes(term.entries, own)
             found.append((term.loading(own), *slopes))
@@ -58,7 +58,7 @@ class Derivatives:
     def _inverses(self) -> list[tuple[complex, Callable[[Array], Array]]]:
         """Each term's log|Q| and Q⁻¹, stepped in its last parameter: the only one that Q has."""
         equations, found = self.solution.equations, []
-        for term, share in zip(equations.terms, equations.shares, strict=True):
+        for term, share in zip(equations.shared, equations.shares, strict=False):
             stepped = self.solution.parameters[share].astype(complex)
             stepped[-1] += 1j * _STEP
             found.append(term.invert(stepped))
@@ -122,7 +122,8 @@ class Derivatives:
         logdet = np.log((solution if restricted else self._random).factors.pivots).sum()
         logdet -= np.log(solution.weights / (2 * np.pi)).sum()
         widths = [values.shape[1] for values in solution.equations.values]
-        logdet -= sum(d * own.real for d, (own, _) in zip(widths, self._inverses, strict=True))
+        logdet -= sum(d * own.real for d, (own, _) in zip(widths, self._inverses, strict=False))
+        logdet += solution.equations.fixed_logdet
         logdet -= 2 * restricted * np.log(solution.whitener.diagonal()).sum()
         return float(-(squares + logdet) / 2)
 

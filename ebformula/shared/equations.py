@@ -6,7 +6,7 @@ own effect goes into its weight, w = 1/(σ² + A); a row without data has a weig
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,15 +15,23 @@ from scipy import sparse
 
 from ebformula.numerics.arrays import Array, Indices, Matrix, pieces
 from ebformula.numerics.basis import Basis
-from ebformula.numerics.sparse_ldl import Factors, Pattern
+from ebformula.numerics.sparse_ldl import DenseFactors, Factors, Pattern
 from ebformula.shared.term import Parameter, SharedTerm
 
 
 class Equations:
     """All that stays the same whatever the parameters and the variances are."""
 
-    def __init__(self, terms: Sequence[SharedTerm], row_effect: bool, basis: Basis) -> None:
-        self.terms, self.row_effect, self.basis = terms, row_effect, basis
+    def __init__(
+        self,
+        terms: Sequence[SharedTerm],
+        row_effect: bool,
+        basis: Basis,
+        errors: SharedTerm | None = None,
+    ) -> None:
+        """`errors` is a last term, which has no parameters and is no part of θ."""
+        self.shared, self.row_effect, self.basis, self.errors = terms, row_effect, basis, errors
+        self.terms = terms = [*terms, errors] if errors else terms
         self.values = [term.values for term in terms]
         self.n, widths = basis.dense.shape[1], [values.shape[1] for values in self.values]
         fixed, self.fixed_values = _padded(basis.block, self.n)
@@ -59,14 +67,25 @@ class Equations:
         own = [Parameter("A")] * self.row_effect
         return [parameter for term in self.terms for parameter in term.parameters] + own
 
+    @property
+    def fixed_logdet(self) -> float:
+        """What the errors' term adds to log|V|."""
+        return 0.0
+
     @cached_property
     def without_fixed(self) -> "Equations":
         """The same without F, whose determinant is no part of the plain likelihood."""
         if self.basis.block is None:
             return self
-        return Equations(
-            self.terms, self.row_effect, Basis(self.basis.coordinates, self.basis.dense, None)
+        return type(self)(
+            self.shared, self.row_effect, replace(self.basis, block=None), self.errors
         )
+
+    def extended(self, terms: Sequence[SharedTerm], basis: Basis) -> "Equations":
+        """The same with more rows, which have no data."""
+        more = np.full(basis.dense.shape[1] - self.n, -1)
+        errors = self.errors and replace(self.errors, labels=np.append(self.errors.labels, more))
+        return type(self)(terms, self.row_effect, basis, errors)
 
     def effects(self, unknowns: Array, k: int) -> Array:
         """Term k's part of (R, N) unknowns, as (R, size, d)."""
@@ -84,9 +103,8 @@ class Equations:
         entries: Any = np.bincount(self.row_slots.ravel(), products.ravel(), self.pattern.count)
         precisions = []
         for term, x, slots, loading in zip(self.terms, own, self.term_slots, loadings, strict=True):
-            values = term.entries(x)
-            entries[slots] += np.repeat(values, len(loading))
-            precisions.append(term.symmetric(values))
+            entries[slots] += np.repeat(term.entries(x), len(loading))
+            precisions.append(term.precision(x))
         B = sparse.csr_array(
             (rows.ravel(), self.indices.ravel(), rows.shape[1] * np.arange(self.n + 1)),
             (self.n, self.pattern.size),
@@ -133,7 +151,16 @@ class Solution:
     rows: Array  # (n, m) the entries of B
     B: Matrix
     precisions: list[Matrix]
-    factors: Factors
+    factors: Factors | DenseFactors
+
+    @property
+    def sampling(self) -> Array:
+        """Each row's σ²."""
+        return self.variance
+
+    def errors_times(self, values: Array) -> Array:
+        """The errors' covariance, times (..., n) vectors."""
+        return self.variance * values
 
     @cached_property
     def carried(self) -> Array:
@@ -169,7 +196,10 @@ class Solution:
     def smooth(self, z: Array) -> Smooth:
         """The best linear unbiased predictions from (R, n) responses."""
         beta = (z * self.weights) @ self.leftover.T @ self.whitener.T @ self.whitener
-        alone = self._fit(z)
+        return self._with(beta, self._fit(z))
+
+    def _with(self, beta: Array, alone: Array) -> Smooth:
+        """From β, and the unknowns as they would be were it zero."""
         return Smooth(beta, alone - beta @ self.carried, self.spread(alone) + beta @ self.leftover)
 
     def project(self, values: Array) -> Array:
@@ -204,15 +234,24 @@ class Solution:
         """σ²/(σ² + A): how much of the signal's error reaches each estimate."""
         return 1 - self.A * self.weights
 
+    def common_part(self, smooth: Smooth) -> Array:
+        """The (R, n) part of θ̂ that comes through the coefficients and the shared terms."""
+        return self.shrinkage * smooth.signal
+
+    @cached_property
+    def common_variance(self) -> Array:
+        """The (n,) variances of its error."""
+        return self.shrinkage**2 * self.signal_variance
+
     def posterior_variance(self) -> Array:
         """g1 + g2."""
-        return self.shrinkage * (self.A + self.shrinkage * self.signal_variance)
+        return self.shrinkage * self.A + self.common_variance
 
-    def cavity_mean(self, z: Array, signal: Array, known_beta: bool = False) -> Array:
+    def cavity_mean(self, z: Array, smooth: Smooth, known_beta: bool = False) -> Array:
         """The (R, n) means of each θ, given every z but its own."""
         left = 1 - self.weights * (self.given_beta if known_beta else self.signal_variance)
-        # A row that alone bears on a fixed level has no such mean; its own z stands in.
-        return signal - (z - signal) * (left > 1e-9) * (1 - left) / np.maximum(left, 1e-9)
+        # A row that alone bears on a fixed level has no such mean; the signal stands in.
+        return z - (z - smooth.signal) / np.where(left > 1e-9, left, 1)
 
     def cavity_variance(self, known_beta: bool = False) -> Array:
         """The (n,) variances about those means."""
@@ -234,10 +273,10 @@ class Solution:
         return covariance
 
     def draw_errors(self, normals: Array) -> Array:
-        """(R, n) joint draws of the signal's error, from (R, N + q) standard normals."""
+        """(R, n) joint draws of the common part's error, from (R, N + q) standard normals."""
         size = self.equations.pattern.size
-        from_beta = normals[:, size:] @ self.whitener @ self.leftover
-        return self.spread(self.factors.draw(normals[:, :size])) + from_beta
+        beta, alone = normals[:, size:] @ self.whitener, self.factors.draw(normals[:, :size])
+        return self.common_part(self._with(beta, alone))
 
     def effect_covariances(self, k: int) -> Array:
         """The (size, d, d) posterior covariances of term k's unknowns within each node."""

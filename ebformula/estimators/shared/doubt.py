@@ -40,7 +40,7 @@ class Doubt:
         low, high = np.tanh(space.lower), np.tanh(space.upper)
         room = np.maximum(np.minimum(parameters - low, high - parameters), 1e-9)
         largest = 10 * (
-            parameters[space.is_variance].sum() + np.median(self.best.at.solution.variance)
+            parameters[space.is_variance].sum() + np.median(self.best.at.solution.sampling)
         )
         covariance = self._covariance((_STEP / np.where(space.is_variance, largest, room)) ** 2)
         sd = np.sqrt(covariance.diagonal())

@@ -1,4 +1,4 @@
-"""Shared terms, with normal errors.
+"""Shared terms or correlated errors, with normal readings.
 
 The posterior is reported as θ̂ = m + γ(z − m), where m and A are the mean and variance of θ given
 every z but the row's own. So all that is written for independent units carries over.
@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ebformula.errors import InputError
 from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.separately import Separately
 from ebformula.estimators.shared.doubt import Doubt, estimates, mse_correction
@@ -19,13 +20,15 @@ from ebformula.numerics.basis import Basis
 from ebformula.numerics.draws import Draws
 from ebformula.numerics.sparse_ldl import draw_with_precision, symmetric_lu
 from ebformula.posteriors.base import NormalPosterior, RidgePosterior
-from ebformula.protocol import CommonError, Component, Estimator, Fit, Likelihood
+from ebformula.protocol import CommonError, Component, Estimator, Fit, Likelihood, StatedPrior
 from ebformula.sample import Sample, Units
 from ebformula.shared import criteria
+from ebformula.shared.correlated import CorrelatedEquations, ErrorTerm
 from ebformula.shared.derivatives import Derivatives
 from ebformula.shared.equations import Equations, Solution
 from ebformula.shared.search import Space
 
+_MOST_CELLS = 40_000_000
 _KEPT = 3  # extensions to other rows, each of which holds a factorisation
 
 
@@ -40,13 +43,20 @@ def first_point(
     if total is None:
         squares = np.median(z**2) / 0.455 * sample.n / (sample.n - units.design.rank)
         total = max(squares - typical, typical / 5)
-    equations = Equations(units.shared, units.row_effect, units.design)
+    if units.design.dense.size > _MOST_CELLS:
+        raise InputError(
+            f"The design has {sample.n:,} rows and {len(units.design.dense):,} columns outside its "
+            f"large factors. With shared terms or cov(V), memory sets a limit of {_MOST_CELLS:,} "
+            "for their product. Drop terms, or write a factor as (1|factor)."
+        )
+    V = units.errors.covariance
+    errors = None if V is None else ErrorTerm.of(V)
+    kind = CorrelatedEquations if errors else Equations
+    equations = kind(units.shared, units.row_effect, units.design, errors)
     # A reading that is all but exact would leave its residual to rounding.
-    variance = np.maximum(units.variance, 1e-10 * total)
-    space, (start, *others) = (
-        Space.of(equations, variance),
-        criteria.starting_points(equations, total),
-    )
+    variance = np.maximum(errors.independent if errors else units.variance, 1e-10 * total)
+    space = Space.of(equations, np.maximum(units.variance, variance))
+    start, *others = criteria.starting_points(equations, total)
     at = Derivatives(equations.solve(space.held(start), variance), z)
     return criteria.Likelihood(at, space, restricted), origin, others
 
@@ -133,30 +143,43 @@ class SharedFit(RegressionFit):
             if len(self.extensions) >= _KEPT:
                 self.extensions.clear()
             found = self.extensions[key] = Extension.of(self.solution, self.source, [rows])
-        return found, found.places[0] if rows is None else twins(self.source, rows, found.places[0])
+        if rows is None or not rows.observed:
+            return found, found.places[0]
+        trend = found.solution.equations.basis.times(self.beta[:1])[0]
+        return found, twins(self.source, rows, found.places[0], trend)
 
     def priors(self, rows: Sample | None, known_beta: bool = False) -> tuple[Array, Array]:
         """The (B, n) m and (1, n) A of any rows."""
         extension, places = self.extension(rows)
-        solution, centred = (
-            extension.solution,
-            self.sample.z - self.basis_for(self.sample).times(self.origin),
-        )
-        z = extension.padded(centred)
+        centred = self.sample.z - self.basis_for(self.sample).times(self.origin)
+        solution, z = extension.solution, extension.padded(centred)
         smooth = solution.smooth(z)
-        mean, A = (
-            solution.cavity_mean(z, smooth.signal, known_beta)[:, places],
-            solution.cavity_variance(known_beta)[None, places],
-        )
+        mean = solution.cavity_mean(z, smooth, known_beta)[:, places]
+        A = solution.cavity_variance(known_beta)[None, places]
         if rows is None:
             if (steps := centred - self.best.at.z).any():
-                variance = solution.variance
-                mean += steps @ self.best.influence.T @ self.best.at.responses * (A + variance)
+                moved = solution.errors_times(self.best.at.responses) * (1 + A / solution.sampling)
+                mean += steps @ self.best.influence.T @ moved
             return mean + (self.sample.z - centred), A
         # A repeated row may still bring other covariates.
         basis, beta = self.basis_for(rows), solution.coefficients(smooth)
         twin = solution.equations.basis.take(places).times(beta)
         return mean - twin + basis.times(beta + self.origin), A
+
+    def stated_prior(self, rows: Sample | None) -> StatedPrior | None:
+        """Xβ and A, if only the errors are correlated."""
+        if self.sample.units.shared:
+            return None
+        return StatedPrior(self.trend(rows or self.sample), estimates(self.best)[None])
+
+    def prior_variance_se(self) -> float | None:
+        """Of that A, from the average information."""
+        alone = not self.sample.units.shared and self.restricted is not None
+        return self.components(0.05)["A"].se if alone else None
+
+    def prior_variance_interval(self, alpha: float) -> tuple[float, float] | None:
+        """As for a balanced design."""
+        return None if self.prior_variance_se() is None else self.components(alpha)["A"][2:]
 
     def at(self, rows: Sample | None) -> RidgePosterior:
         """A row without data has γ = 0, and borrows all from its group, neighbours and past."""
@@ -250,7 +273,7 @@ class SharedFit(RegressionFit):
     def term_effects(self) -> list[tuple[Array, Array]]:
         """Their errors count that of β, and not that of the parameters."""
         equations, found = self.solution.equations, []
-        for k, (term, share) in enumerate(zip(equations.terms, equations.shares, strict=True)):
+        for k, (term, share) in enumerate(zip(equations.shared, equations.shares, strict=False)):
             loading, covariances = (
                 term.loading(self.best.parameters[share]),
                 self.solution.effect_covariances(k),
@@ -282,15 +305,15 @@ class SharedFit(RegressionFit):
         errors = solution.draw_errors(
             draws.free(solution.equations.pattern.size + len(solution.whitener))
         )
-        signal = np.maximum(solution.signal_variance, 1e-300)
+        common = np.maximum(solution.common_variance, 1e-300)
         for own, variance in zip(
             places, variances or [(each or self.sample).variance for each in rows], strict=True
         ):
             # A new row's own z narrows its whole prior; a fitted row's is already in the signal.
             total = solution.posterior_variance()[own]
             kept = np.where(own < self.sample.n, 1, 1 / (1 + total / variance))
-            share = kept * solution.shrinkage[own] ** 2 * signal[own] / np.maximum(total, 1e-300)
-            found.append(CommonError(errors[:, own] / np.sqrt(signal[own]), share))
+            share = kept * common[own] / np.maximum(total, 1e-300)
+            found.append(CommonError(errors[:, own] / np.sqrt(common[own]), share))
         return found
 
     def draw_effects(self, rows: Sequence[Sample | None], draws: list[Draws]) -> list[Array]:
@@ -298,7 +321,7 @@ class SharedFit(RegressionFit):
         solution, places = self._joint(rows)
         equations = solution.equations
         unknowns = np.zeros((len(draws[0].streams), equations.pattern.size))
-        for k, Q in enumerate(solution.precisions):
+        for k, Q in enumerate(solution.precisions[: len(equations.shared)]):
             lu, (size, d) = symmetric_lu(Q), equations.effects(unknowns, k).shape[1:]
             columns = [draw_with_precision(lu, draws[0].free(size)) for _ in range(d)]
             unknowns[:, equations.starts[k] : equations.starts[k + 1]] = np.stack(

@@ -45,7 +45,7 @@ def settle(maximum: Maximum, point: Likelihood, centre: Array) -> tuple[Likeliho
             return point, True
         reach = np.abs(step).max() / 2 if _undoes(step, last_step) else min(1.3 * reach, 1.0)
         share = max(share / 2, 0.25) if _undoes(move, last_move) else share
-        prior = solution.cavity_mean(at.z, at.smooth.signal, known_beta) + centre
+        prior = solution.cavity_mean(at.z, at.smooth, known_beta) + centre
         z, variance = readings(maximum, prior, solution.cavity_variance(known_beta)[None])
         new, old = share / variance, (1 - share) / solution.variance
         z = (new * (z - centre[0]) + old * at.z) / (new + old)

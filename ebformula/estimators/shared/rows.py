@@ -8,7 +8,7 @@ import numpy as np
 from ebformula.numerics.arrays import Array, Indices
 from ebformula.numerics.basis import Basis
 from ebformula.sample import Sample, Units
-from ebformula.shared.equations import Equations, Solution
+from ebformula.shared.equations import Solution
 
 
 def design_for(fitted: Units, other: Units) -> Basis:
@@ -34,7 +34,7 @@ class Extension:
             ]
             basis = units.design.joined([design_for(units, each) for each in others])
             unweighted = np.full(basis.dense.shape[1] - fitted.n, np.inf)
-            equations = Equations(terms, units.row_effect, basis)
+            equations = solution.equations.extended(terms, basis)
             solution = equations.solve(
                 solution.parameters, np.append(solution.variance, unweighted)
             )
@@ -50,20 +50,23 @@ class Extension:
         return np.pad(z, ((0, 0), (0, self.solution.equations.n - z.shape[1])))
 
 
-def twins(fitted: Sample, rows: Sample, places: Indices) -> Indices:
-    """The places, with each row that repeats a fitted one's z and labels moved to that row's.
+def twins(fitted: Sample, rows: Sample, places: Indices, trend: Array) -> Indices:
+    """The places, with each row that repeats a fitted one's reading and labels moved to that row's.
 
-    It is the same reading, and must not be counted twice.
+    It must not be counted twice. Among several such rows, one with the same `trend` is preferred.
     """
-    if not rows.observed or not len(repeats := np.flatnonzero(np.isin(rows.z[0], fitted.z[0]))):
+    if not len(repeats := np.flatnonzero(np.isin(rows.z[0], fitted.z[0]))):
         return places
 
-    def keys(sample: Sample) -> Array:
+    def keys(sample: Sample, own: Array) -> Array:
         parts = [x for term in sample.units.shared for x in (term.labels, term.values)]
-        return np.column_stack([sample.z[0], *parts])
+        size = sample.errors.counts.size if sample.errors.counts else sample.variance
+        return np.column_stack([sample.z[0], *parts, np.float32(np.log(size)), np.float32(own)])
 
-    both = np.vstack([keys(fitted), keys(rows)[repeats]])
-    _, first, kind = np.unique(both, axis=0, return_index=True, return_inverse=True)
-    found, places = first[kind.ravel()[fitted.n :]], places.copy()
-    places[repeats[found < fitted.n]] = found[found < fitted.n]
+    both = np.vstack([keys(fitted, trend[: fitted.n]), keys(rows, trend[places])[repeats]])
+    places = places.copy()
+    for columns in (both[:, :-1], both):
+        _, first, kind = np.unique(columns, axis=0, return_index=True, return_inverse=True)
+        found = first[kind.ravel()[fitted.n :]]
+        places[repeats[found < fitted.n]] = found[found < fitted.n]
     return places
