@@ -141,18 +141,17 @@ def test_uncertainty_uses_the_covariance(terms, method):
     assert pickle.loads(pickle.dumps(res)).summary_frame().equals(res.summary_frame())
 
 
-@pytest.mark.filterwarnings("ignore:The estimated risk is negative")
-def test_the_risk_and_its_standard_error_are_right():
+def test_the_risk_is_that_of_the_rotated_problem():
+    """Along V's axes the errors are independent, and the total squared error is the same."""
     data, V = correlated(7, "state", side=6)
-    rng, gaps, errors = np.random.default_rng(7), [], []
-    for _ in range(150):
-        theta = rng.normal(data.x, 0.5)
-        res = fit(data.assign(z=rng.multivariate_normal(theta, V, method="cholesky")), V)
-        risk = res.risk(reps=20)
-        gaps.append(risk.estimate - np.mean((res.fittedvalues - theta) ** 2))
-        errors.append(risk.se)
-    assert abs(np.mean(gaps)) < 3 * np.std(gaps) / 150**0.5
-    assert 0.75 < np.sqrt(np.mean(np.square(errors))) / np.std(gaps) < 1.3
+    values, axes = np.linalg.eigh(V)
+    X = np.c_[np.ones(len(data)), data.x]
+    rotated = ebf.EBModel(axes.T @ data.z.to_numpy(), axes.T @ X, se=values**0.5).fit("reml")
+    res = fit(data, V)
+    ours, theirs = res.risk(reps=2000), rotated.risk(reps=2000)
+    assert abs(ours.estimate - theirs.estimate) < 3 * ours.monte_carlo_se + 0.01 * ours.direct
+    assert_allclose(ours.se, theirs.se, rtol=0.1)
+    assert_allclose(res.mse.mean(), rotated.mse.mean(), rtol=0.01)
 
 
 @pytest.mark.parametrize(

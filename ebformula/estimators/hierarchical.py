@@ -1,5 +1,6 @@
 """Hierarchical Bayes with flat priors on β and A, by quadrature."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -165,6 +166,6 @@ class HierarchicalPosterior(LinearPosterior):
         A = FayHerriot().fit_constant(self.fit.sample).A
         return Distributions.normal(self.prior_mean, A[:, None])
 
-    def distributions(self, variance: Array) -> Distributions:
+    def distributions(self, variance: Callable[[], Array]) -> Distributions:
         """Each unit's posterior, which has a variance of its own."""
         return self.fit.distributions(self.sample)

@@ -214,7 +214,7 @@ class SubsetAnalysis:
         """The posteriors that decisions rest on: the method's own, or normal with its MSE."""
         if self.analysis.lacks_posterior:
             return Distributions.normal(self.posterior.mean, self.mse)
-        return self._deciding.distributions(self.mse)
+        return self._deciding.distributions(lambda: self.mse)
 
     def priors(self) -> Distributions:
         """The priors behind `distributions`."""

@@ -227,7 +227,7 @@ class Estimates:
         self, transform: Transform, subset: Subset, posterior: Posterior, variance: Array
     ) -> tuple[Array, Array]:
         """The posterior's mean and variance on the scale that is reported."""
-        distributions = posterior.distributions(variance)
+        distributions = posterior.distributions(lambda: variance)
         largest = float(self.analysis.fit.sample.z.max())
         return transform.moments(transform.tame(distributions, variance, largest), subset.offset)
 

@@ -1,6 +1,7 @@
 """Estimates, their linear form, and the posterior under a normal prior."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -57,9 +58,12 @@ class Posterior:
         """Each unit's fitted prior, or None if the rule fits none."""
         return None
 
-    def distributions(self, variance: Array) -> Distributions:
-        """Each unit's posterior. One with no shape of its own is normal, with this `variance`."""
-        return Distributions.normal(self.mean, variance)
+    def distributions(self, variance: Callable[[], Array]) -> Distributions:
+        """Each unit's posterior. One with no shape of its own is normal, with this `variance`.
+
+        That may need a bootstrap, so it is computed only if it is used.
+        """
+        return Distributions.normal(self.mean, variance())
 
     @property
     def secant(self) -> Array:

@@ -1,6 +1,6 @@
 """The posterior of a rate, from a count and a mixture of normals on the link scale."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -142,12 +142,12 @@ class CountPosterior(BayesPosterior):
         z, trials = self.sample.z, trials_of(self.sample)
         return trials.secant(z, self.mean, lambda other: self.given(other).mean)
 
-    def distributions(self, variance: Array) -> Distributions:
+    def distributions(self, variance: Callable[[], Array]) -> Distributions:
         """Each unit's posterior, stretched on the link scale to have about this variance."""
         trials = trials_of(self.sample)
         if self.prior.shape.weights.shape[1] > 1:
             return self._in_cells(self.prior, self.sample.z, np.ones((1, self.sample.n)))
-        lacking = np.maximum(variance - self.variance, 0) / np.maximum(1 - trials.seen, 1e-9) ** 2
+        lacking = np.maximum(variance() - self.variance, 0) / np.maximum(1 - trials.seen, 1e-9) ** 2
         slope = np.maximum(trials.family.variance(self.after.mean), 1e-150)
         own = np.maximum(np.log1p(self.after.second / slope**2), _LEAST_A)
         wanted = np.log1p((self.after.second + lacking) / slope**2)

@@ -1,5 +1,6 @@
 """Priors that are mixtures of normals and atoms, and the posteriors under them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -146,7 +147,7 @@ class MixturePosterior(BayesPosterior):
         """The posterior variances."""
         return self.variances
 
-    def distributions(self, variance: Array) -> Distributions:
+    def distributions(self, variance: Callable[[], Array]) -> Distributions:
         """Each unit's posterior, which has a variance of its own."""
         return self.prior.posteriors(self.sample)
 
