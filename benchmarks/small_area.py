@@ -56,10 +56,8 @@ def region_trial(seed, A):
         for name, by in [("thirds", region), ("by x", x > 0), ("all", 0 * region)]:
             found = results.aggregate(by, reps=6, seed=seed)
             errors = found.estimate - pd.Series(truth).groupby(by).mean()
-            row[method, name, "true"], row[method, name, "stated"] = (
-                np.mean(errors**2),
-                found.mse.mean(),
-            )
+            row[method, name, "true"] = np.mean(errors**2)
+            row[method, name, "stated"] = found.mse.mean()
     return row
 
 

@@ -42,10 +42,8 @@ def risk_trial(seed, example, n, covariates, methods):
     for method in methods:
         results = model.fit(method)
         risk, true = results.risk(reps=10, seed=seed), loss(results, data.truth)
-        row[method, "risk"], row[method, "sure"] = (
-            (risk.estimate - true) / direct,
-            (results.sure - true) / direct,
-        )
+        row[method, "risk"] = (risk.estimate - true) / direct
+        row[method, "sure"] = (results.sure - true) / direct
         row[method, "se"] = risk.se / direct
     return row
 

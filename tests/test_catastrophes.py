@@ -105,10 +105,8 @@ def test_the_balanced_risk_is_unbiased_and_its_error_is_as_stated():
     rows = []
     for seed in range(200):
         data = draw(seed, 60, 3, "normal")
-        results, weights = (
-            ebf.EBModel(data.z, se=data.se).fit(),
-            1 / (data.se**2 + (data.se**2).median()),
-        )
+        results = ebf.EBModel(data.z, se=data.se).fit()
+        weights = 1 / (data.se**2 + (data.se**2).median())
         true = weights @ (results.fittedvalues - data.truth) ** 2 / (weights @ data.se**2)
         risk = results.risk(4)
         rows.append([risk.balanced - true, risk.balanced_se, risk.se / risk.direct])

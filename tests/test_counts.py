@@ -40,11 +40,9 @@ def draw(family, seed=0, units=60, level=-2.0, sd=0.6):
 
 def joint(family, data, mean, A):
     """The rates on a grid for each unit, and prior × likelihood there."""
-    rates, y, n = (
-        rate_of(family)(np.asarray(mean) + np.sqrt(A) * STEPS),
-        data.y.to_numpy(),
-        data.n.to_numpy(),
-    )
+    rates = rate_of(family)(np.asarray(mean) + np.sqrt(A) * STEPS)
+    y = data.y.to_numpy()
+    n = data.n.to_numpy()
     chances = (
         stats.poisson.pmf(y, n * rates) if family == "Poisson" else stats.binom.pmf(y, n, rates)
     )
@@ -238,10 +236,8 @@ def test_a_finite_population(method):
             frame.loc[whole, ["estimate", "ci_lower", "ci_upper"]].T, [truth[whole]] * 3
         )
         assert_allclose(frame.mse[whole], 0, atol=1e-20)
-        errors, inside = (
-            (frame.estimate - truth) ** 2,
-            (frame.ci_lower - 1e-12 <= truth) & (truth <= frame.ci_upper + 1e-12),
-        )
+        errors = (frame.estimate - truth) ** 2
+        inside = (frame.ci_lower - 1e-12 <= truth) & (truth <= frame.ci_upper + 1e-12)
         rows.append(
             [
                 errors.mean(),

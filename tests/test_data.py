@@ -33,10 +33,8 @@ def put(data, column, rows, value):
 
 @pytest.mark.parametrize(("column", "value"), [("z", np.nan), ("se", np.nan), ("se", np.inf)])
 def test_a_unit_that_was_not_sampled_gets_the_prior_mean(data, column, value):
-    frame, rest = (
-        table(put(data, column, 4, value), "z ~ x | se"),
-        ebf.eb("z ~ x | se", data.drop(4)).fit(),
-    )
+    frame = table(put(data, column, 4, value), "z ~ x | se")
+    rest = ebf.eb("z ~ x | se", data.drop(4)).fit()
     assert_same(frame.drop(4), rest.summary_frame())
     x = np.array([1, data.x[4]])
     assert frame.status[4] == "not sampled"

@@ -106,10 +106,8 @@ def test_auto_beats_the_batting_table(players):
     ("name", "formula"), [("milk", MILK), ("grapes", "grapehect ~ area + workdays - 1 | sqrt(var)")]
 )
 def test_sae(published, reference, name, formula, method):
-    results, peer = (
-        ebf.eb(formula, published(f"{name}.csv")).fit(method),
-        reference(f"sae_fh_{name}_{method}"),
-    )
+    results = ebf.eb(formula, published(f"{name}.csv")).fit(method)
+    peer = reference(f"sae_fh_{name}_{method}")
     assert_same_fit(results, peer, 1e-8)
     assert_allclose(results.fittedvalues, peer["eblup"], rtol=1e-8)
     assert_allclose(results.mse, peer["mse"], rtol=1e-8)
@@ -123,10 +121,8 @@ def test_sae(published, reference, name, formula, method):
     [("reml", "reml"), ("ml", "ml"), ("fh", "pm"), ("prasad-rao", "he"), ("dl", "dl")],
 )
 def test_metafor(published, reference, method, name):
-    results, peer = (
-        ebf.eb(MILK, published("milk.csv")).fit(method),
-        reference(f"metafor_milk_{name}"),
-    )
+    results = ebf.eb(MILK, published("milk.csv")).fit(method)
+    peer = reference(f"metafor_milk_{name}")
     assert_same_fit(results, peer, 1e-8, spread="tau2")
     assert results.prior_variance_se == pytest.approx(peer["se_tau2"], rel=1e-8)
     assert_allclose(results.fittedvalues, peer["blup"], rtol=1e-8)
@@ -162,10 +158,8 @@ def test_emdi_log(austria, method):
 @pytest.mark.parametrize("method", ["reml", "ml"])
 def test_emdi_arcsine(austria, method):
     data, peer = austria[0], austria[1](f"arcsin_{method}")
-    results, rows = (
-        ebf.eb("MTMED ~ cash + self_empl | neff(n)", data, transform="arcsine").fit(method),
-        data.n.notna(),
-    )
+    results = ebf.eb("MTMED ~ cash + self_empl | neff(n)", data, transform="arcsine").fit(method)
+    rows = data.n.notna()
     assert_same_fit(results, peer, 1e-7)
     assert_allclose(
         results.fittedvalues[rows], floats(peer["numpy_only"]["bc_clipped"])[rows], rtol=1e-7

@@ -202,10 +202,8 @@ def test_estimated_standard_errors_go_with_shared_terms():
 def test_counts_in_groups_are_near_their_exact_posterior(family):
     """Given the fitted parameters, by quadrature over each group's effect and each row's."""
     rng, group = np.random.default_rng(9), np.arange(1200) // 6
-    link, size = (
-        -2 + rng.normal(0, 0.6, 200)[group] + rng.normal(0, 0.4, 1200),
-        rng.integers(2, 40, 1200),
-    )
+    link = -2 + rng.normal(0, 0.6, 200)[group] + rng.normal(0, 0.4, 1200)
+    size = rng.integers(2, 40, 1200)
     rate = np.exp if family == "exposure" else special.expit
     y = rng.poisson(size * rate(link)) if family == "exposure" else rng.binomial(size, rate(link))
     data = pd.DataFrame({"y": y, "size": size, "g": group})

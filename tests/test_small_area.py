@@ -30,10 +30,8 @@ def posterior_variance(results):
 
 
 def test_counts_use_browns_transform_and_come_back_by_quadrature(counts):
-    results, n = (
-        ebf.eb("hits ~ x | trials(n)", counts, transform="arcsine").fit(),
-        counts.n.where(counts.n > 0),
-    )
+    results = ebf.eb("hits ~ x | trials(n)", counts, transform="arcsine").fit()
+    n = counts.n.where(counts.n > 0)
     by_hand = counts.assign(z=np.arcsin(np.sqrt((counts.hits + 0.25) / (n + 0.5))), se=0.5 / n**0.5)
     inner, frame = ebf.eb("z ~ x | se", by_hand).fit(), results.summary_frame()
 

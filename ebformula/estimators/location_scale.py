@@ -119,10 +119,8 @@ def maximise_scale(
     """
     level = np.log(np.maximum(constant, 0.1 * np.median(sample.variance)))
     flat = scale.cross(np.broadcast_to(level[:, None], sample.z.shape))
-    criterion, starts = (
-        _Criterion(sample, scale, restricted, flat, np.zeros((len(flat), 1))),
-        [flat],
-    )
+    criterion = _Criterion(sample, scale, restricted, flat, np.zeros((len(flat), 1)))
+    starts = [flat]
     if sample.n <= 100 * scale.rank and scale.rank <= _MOST_TILTED:
         varying = np.eye(scale.rank)[scale.dense.std(axis=1) * sample.n**0.5 > 1e-6]
         starts += [flat + sign * 2 * sample.n**0.5 * axis for axis in varying for sign in (-1, 1)]
@@ -152,11 +150,9 @@ class LocationScaleFit(RegressionFit):
 
     def refit(self, responses: Array) -> Fit:
         """Climb from this fit, under the same penalty."""
-        sample, old, every = (
-            self.sample.with_responses(responses),
-            self.criterion,
-            [0] * len(responses),
-        )
+        sample = self.sample.with_responses(responses)
+        old = self.criterion
+        every = [0] * len(responses)
         criterion = replace(old, sample=sample, centre=old.centre[every], ridge=old.ridge[every])
         return type(self)(self.estimator, sample, *criterion.maximise([self.alpha[every]]))
 

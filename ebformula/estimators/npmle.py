@@ -184,10 +184,8 @@ class NPMLEFit(FlexibleFit):
         normal = normal_of(self.normal.predict(sample))
         widths = (normal.A + np.median(self.sample.variance) / 4) * np.array([[1], [3], [10]])
         shape = self._smoothest.shape if self.supported else None
-        means, variances = (
-            [np.zeros((1, sample.n)), normal.prior_mean + 0 * widths],
-            [np.zeros((1, 1)), widths],
-        )
+        means = [np.zeros((1, sample.n)), normal.prior_mean + 0 * widths]
+        variances = [np.zeros((1, 1)), widths]
         if shape is None:
             means, variances = [*means, normal.prior_mean], [*variances, normal.A]
         else:

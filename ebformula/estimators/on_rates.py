@@ -37,10 +37,8 @@ class OnRates(Estimator):
 
     def fit(self, sample: Sample) -> Fit:
         """Fit the pilot to the first response, and the base to them all."""
-        first, flat = (
-            sample.with_responses(sample.z[:1]),
-            _UNITS_PER_COLUMN * sample.X.shape[1] > sample.n,
-        )
+        first = sample.with_responses(sample.z[:1])
+        flat = _UNITS_PER_COLUMN * sample.X.shape[1] > sample.n
         pilot = FayHerriot().fit(intercept_alone(first) if flat else first)
         assert isinstance(pilot, CountFit)
         scale = WorkingScale.about(pilot.posterior())

@@ -38,10 +38,8 @@ class SureShrink(Estimator):
         beta, residuals = ordinary_fit(sample)
         sizes = np.abs(residuals) / np.sqrt(sample.variance)
         order = np.argsort(sizes, axis=1)
-        sizes, variance = (
-            np.take_along_axis(sizes, order, axis=1),
-            sample.units.weigh(sample.variance)[order],
-        )
+        sizes = np.take_along_axis(sizes, order, axis=1)
+        variance = sample.units.weigh(sample.variance)[order]
         within = np.cumsum(variance * (sizes**2 - 2), axis=1)
         sure = within + sizes**2 * (
             variance.sum(axis=1, keepdims=True) - np.cumsum(variance, axis=1)

@@ -46,10 +46,8 @@ class Regions:
         With shared terms, where refits are slow, it is taken over joint posterior draws instead.
         """
         if estimates.analysis.fit.sample.units.is_joint:
-            count, total = (
-                max(replication.reps, min(_DRAWS // len(self.codes), _MOST_DRAWS)),
-                np.zeros(1),
-            )
+            count = max(replication.reps, min(_DRAWS // len(self.codes), _MOST_DRAWS))
+            total = np.zeros(1)
             for noise in batches(estimates, count, replication.seed):
                 truth = posterior_draws(estimates, noise)
                 total = total + (self.add(estimates.against(truth) - truth) ** 2).sum(axis=0)

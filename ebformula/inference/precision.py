@@ -53,10 +53,8 @@ def precision_test(normal: Fit) -> ChiSquareTest | None:
     # The constant is taken out even where the model has none: a wrong level is not the question.
     if information[0, 0] > negligible:
         slopes = information[0] / information[0, 0]
-        information, scores = (
-            information - np.outer(slopes, information[0]),
-            scores - slopes * scores[0],
-        )
+        information = information - np.outer(slopes, information[0])
+        scores = scores - slopes * scores[0]
     sizes, axes = np.linalg.eigh(information[1:, 1:])
     kept = sizes > negligible
     statistic = float(np.sum((scores[1:] @ axes)[kept] ** 2 / sizes[kept]))

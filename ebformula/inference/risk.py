@@ -114,10 +114,8 @@ class RiskProbe:
     def risk(self) -> Risk:
         """The estimate and its standard error."""
         posterior, sample = self.posterior, self.posterior.sample
-        weights, own = (
-            _weightings(sample),
-            (sample.z, sample.variance, posterior.mean, posterior.gamma),
-        )
+        weights = _weightings(sample)
+        own = (sample.z, sample.variance, posterior.mean, posterior.gamma)
         estimates = weights @ posterior.losses()[0] + np.nanmean(self.costs, axis=0)
         monte_carlo = [_variance_of_mean(costs) for costs in self.costs.T]
         se = np.sqrt(

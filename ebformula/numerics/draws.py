@@ -43,8 +43,6 @@ class Draws:
 
     def binomial(self, trials: Array, chance: Array) -> Array:
         """Successes in (n,) whole trials, at (R, n) chances."""
-        pairs, n = (
-            zip(self.streams, chance[:, self.order], strict=True),
-            trials[self.order].astype(int),
-        )
+        pairs = zip(self.streams, chance[:, self.order], strict=True)
+        n = trials[self.order].astype(int)
         return np.array([stream.binomial(n, row) for stream, row in pairs], float)[:, self.place]

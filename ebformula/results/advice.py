@@ -40,10 +40,8 @@ def advise(estimates: Estimates, reader: Reader, risk: Risk) -> list[str]:
 def _about_outliers(estimates: Estimates, reader: Reader) -> list[str]:
     """Name the units that a normal prior cannot account for."""
     analysis, sample = estimates.analysis, estimates.analysis.fit.sample
-    A, cautious = (
-        analysis.fitted.normal_posterior.A[0],
-        sample.errors.cautious_variance(sample.variance),
-    )
+    A = analysis.fitted.normal_posterior.A[0]
+    cautious = sample.errors.cautious_variance(sample.variance)
     residuals = np.abs(standardised_residuals(analysis.fitted))
     residuals *= np.sqrt((A + sample.variance) / (A + cautious))
     outlying = np.flatnonzero(residuals > normal_quantile(_OUTLYING / sample.n))

@@ -150,10 +150,8 @@ class SharedCountFit(Fit):
 
     def common_errors(self, rows: Sequence[Sample | None], draws: Draws) -> list[CommonError]:
         """The readings', less the share of a finite population's unseen members."""
-        errors, found = (
-            self.inner.common_errors(rows, draws, list(map(self._reading_variance, rows))),
-            [],
-        )
+        errors = self.inner.common_errors(rows, draws, list(map(self._reading_variance, rows)))
+        found = []
         for each, error in zip(map(self.at, rows), errors, strict=True):
             of_rate = (1 - trials_of(each.sample).seen) ** 2 * each.after.second
             found.append(

@@ -66,10 +66,8 @@ class Doubt:
     def components(self, alpha: float) -> dict[str, Component]:
         """The parameters as users know them, by the delta method."""
         equations, parameters = self.best.at.solution.equations, self.best.parameters
-        space, jacobian = (
-            self.best.space,
-            complex_slopes(lambda x: reported(equations, x), parameters),
-        )
+        space = self.best.space
+        jacobian = complex_slopes(lambda x: reported(equations, x), parameters)
         # A correlation at its bound is taken as fixed there.
         fixed = ~space.is_variance & ~space.is_free(parameters)
         covariance = self._covariance(np.where(fixed, 1e30, 0))
@@ -104,10 +102,8 @@ def reported(equations: Equations, parameters: Array) -> Array:
 def estimates(best: Criterion) -> Array:
     """The same, with 0 for a variance that is at its bound."""
     equations, parameters = best.at.solution.equations, best.parameters
-    values, at_zero = (
-        reported(equations, parameters),
-        best.space.is_variance & ~best.space.is_free(parameters),
-    )
+    values = reported(equations, parameters)
+    at_zero = best.space.is_variance & ~best.space.is_free(parameters)
     return np.where(at_zero & (values < 1e-6 * best.space.units), 0, values)
 
 

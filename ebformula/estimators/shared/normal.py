@@ -274,10 +274,8 @@ class SharedFit(RegressionFit):
         """Their errors count that of β, and not that of the parameters."""
         equations, found = self.solution.equations, []
         for k, (term, share) in enumerate(zip(equations.shared, equations.shares, strict=False)):
-            loading, covariances = (
-                term.loading(self.best.parameters[share]),
-                self.solution.effect_covariances(k),
-            )
+            loading = term.loading(self.best.parameters[share])
+            covariances = self.solution.effect_covariances(k)
             variances = np.einsum("ab,sbc,ac->sa", loading, covariances, loading)
             found.append(
                 (
