@@ -105,7 +105,7 @@ def coverage_trial(seed, n, effects, formula, methods):
 
 
 def coverage():
-    for n, count in [(30, 300), (300, 100)]:
+    for n, count in [(30, 100), (300, 25)]:
         rows = {method: {} for method in METHODS}
         errors, lengths = [], []
         for effects in EFFECTS:

@@ -23,7 +23,7 @@ from ebformula.sample import Sample
 
 MAX_GRID = 5_000
 _AFFORDABLE = 2.0  # the log-likelihood that smoothing may cost
-_NULLS = 0.5  # pseudo-units at zero; more would bias the chances of continuous effects downwards
+_NULLS = 1.0  # pseudo-units at zero; more would bias the chances of continuous effects downwards
 _BLUR_STEP = 0.4  # how closely the log of the smoothing variance is found
 
 
