@@ -27,6 +27,7 @@ from ebformula.model import EBModel
 from ebformula.numerics.mixtures import Mixture
 from ebformula.posteriors.base import LinearPosterior, NormalPosterior, Posterior, RidgePosterior
 from ebformula.posteriors.mixture import MixturePosterior, MixturePrior
+from ebformula.prepare.direct import direct_estimates
 from ebformula.prepare.effects import effects_frame
 from ebformula.prepare.smoothing import smooth_se
 from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
@@ -81,6 +82,7 @@ __all__ = [
     "SureShrink",
     "Units",
     "datasets",
+    "direct_estimates",
     "eb",
     "effects_frame",
     "plot_comparison",

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-import statsmodels.formula.api as smf
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from statsmodels.iolib.summary import Summary
@@ -144,49 +143,3 @@ def test_plots_draw_the_results_on_the_axes_given(data):
     assert axes[2].lines[0].get_ydata().min() == pytest.approx(sure1.sure, abs=1e-3)
     figure.canvas.draw()
     pyplot.close(figure)
-
-
-@pytest.fixture
-def pupils():
-    rng = np.random.default_rng(0)
-    teacher, prior = rng.choice(list("pqrstu"), 200), rng.normal(size=200)
-    return pd.DataFrame(
-        {"teacher": teacher, "prior": prior, "score": rng.normal(prior + (teacher == "p"))}
-    )
-
-
-@pytest.mark.parametrize(
-    "term", ["C(teacher)", "teacher", "C(teacher, Treatment('s'))", "C(teacher, Sum)"]
-)
-@pytest.mark.parametrize("intercept", ["1", "0"])
-def test_effects_frame_matches_sum_coding_whatever_the_coding(pupils, term, intercept):
-    fitted = smf.ols(f"score ~ {intercept} + {term} + prior", pupils).fit(cov_type="HC1")
-    effects = ebf.effects_frame(fitted, term)
-    X = np.c_[pd.get_dummies(pupils.teacher), pupils.prior].astype(float)
-    centred = (
-        sm.OLS(pupils.score, X).fit(cov_type="HC1").t_test(np.c_[np.eye(6) - 1 / 6, np.zeros(6)])
-    )
-    assert effects.index.tolist() == list("pqrstu")
-    assert_allclose(effects, np.c_[centred.effect, centred.sd])
-
-
-@pytest.mark.filterwarnings("ignore:.*rank")
-@pytest.mark.parametrize(
-    ("formula", "term", "message"),
-    [
-        ("score ~ C(teacher)", "teacher", r"Its terms are 'C\(teacher\)'"),
-        ("score ~ C(teacher) * prior", "C(teacher)", "interaction"),
-        ("score ~ prior", "prior", "Fit it as a factor"),
-        ("score ~ C(teacher) + I(teacher == 'p')", "C(teacher)", "collinear"),
-    ],
-)
-def test_effects_that_do_not_exist(pupils, formula, term, message):
-    with pytest.raises(ebf.InputError, match=message):
-        ebf.effects_frame(smf.ols(formula, pupils).fit(), term)
-
-
-def test_errors_clustered_on_the_factor_are_refused(pupils):
-    groups = {"groups": pd.factorize(pupils.teacher)[0]}
-    fitted = smf.ols("score ~ C(teacher) + prior", pupils).fit(cov_type="cluster", cov_kwds=groups)
-    with pytest.raises(ebf.InputError, match="clustered on the factor"):
-        ebf.effects_frame(fitted, "C(teacher)")

@@ -1,6 +1,6 @@
-"""A factor's effects and standard errors, from a statsmodels regression."""
+"""A factor's effects and standard errors, from a statsmodels or pyfixest regression."""
 
-import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,27 +9,43 @@ import pandas as pd
 from ebformula.errors import InputError
 from ebformula.inputs.messages import listing
 from ebformula.numerics.arrays import Array
+from ebformula.prepare.covariance import Covariance, check_dense, labelled
+from ebformula.prepare.from_pyfixest import is_pyfixest, read_pyfixest
+from ebformula.prepare.from_statsmodels import read_statsmodels
+from ebformula.prepare.independence import Product, centred, check_cost, cost_across_units
+from ebformula.prepare.noise import Membership, Noise, Source
+from ebformula.prepare.regression import Regression
+from ebformula.prepare.spread import Draws, cells_of, likelier_shape
+from ebformula.prepare.within import Within
+
+_COLLAPSED = 0.1  # of the classical variance, below which a robust one is not believed
 
 
-def effects_frame(results: Any, term: str) -> pd.DataFrame:
+def effects_frame(results: Any, term: str, return_cov: bool = False) -> Any:
     """Each level's effect about the mean of the levels, with its standard error.
 
     The reference level is included, and the result does not depend on how the factor was coded.
-    The errors of the effects are correlated, through the centring and any other covariates; the
-    shrinkage treats them as independent, which is close to true when there are many levels.
+    A classical covariance is used as it is. So is a robust or clustered one, if every level has
+    30 degrees of freedom of its own. Otherwise the levels' variances are freed of their bias, and
+    the small levels' are pooled. Shrink the effects with ``"effect ~ 1 | se"``.
 
     Parameters
     ----------
-    results : statsmodels results
-        A model fitted from a formula. Its own covariance is used; it may be robust, but not
-        clustered on the factor itself.
+    results : statsmodels or pyfixest results
+        A model fitted from a formula. It may not be clustered on the factor itself.
     term : str
-        The factor, as the formula has it: ``"C(teacher)"``.
+        The factor, as the formula has it: ``"C(teacher)"``, or ``"teacher"`` if it is absorbed.
+    return_cov : bool
+        Also return the effects' covariance, for ``"effect ~ 1 | cov(V)"``. Without it, errors
+        that are too correlated to be shrunk by their standard errors alone are refused.
 
     Returns
     -------
-    DataFrame
-        Indexed by level, with columns ``effect`` and ``se``.
+    frame : DataFrame
+        Indexed by level, with ``effect``; ``se``; ``n``, the effective number of rows or
+        clusters; and ``df``, the degrees of freedom behind ``se``.
+    V : DataFrame
+        With `return_cov`. It is singular, since the effects add up to zero.
 
     Examples
     --------
@@ -39,68 +55,98 @@ def effects_frame(results: Any, term: str) -> pd.DataFrame:
     >>> effects["effect"].round(6).abs().to_dict()
     {'a': 3.0, 'b': 0.0, 'c': 3.0}
     """
-    data = getattr(getattr(results, "model", None), "data", None)
-    spec = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
-    if spec is None:
+    if not isinstance(term, str):
+        raise InputError(f'term must be a string, such as "C(teacher)"; got {term!r}.')
+    regression = (read_pyfixest if is_pyfixest(results) else read_statsmodels)(results, term)
+    unit, levels = regression.records.unit, regression.levels
+    if len(unit) < 2:
+        raise InputError(f"{term} has only one level, so it has no effects to compare.")
+    if return_cov:
+        check_dense(len(levels), "their centring")
+    fit = Within(regression.records)
+    errors = (_sandwich if regression.errors == "sandwich" else _unpooled)(regression, fit)
+    effects = regression.effects
+    effects = fit.estimates - fit.estimates.mean() if effects is None else effects
+    if (bad := ~(np.isfinite(effects + errors.variances) & (errors.variances > 0))).any():
         raise InputError(
-            "effects_frame needs statsmodels results fitted from a formula, as by smf.ols."
+            f"The regression gives no positive, finite variance for {listing(unit.levels[bad])} "
+            f"of {unit.name!r}. Check that it converged, and has rows to spare."
         )
-    columns, levels, coding = _find(spec, term)
-    if getattr(results.model, "rank", None) not in (None, results.model.exog.shape[1]):
-        raise InputError(
-            f"The regression's columns are collinear, so the effects of {term} may not be "
-            "identified. Drop covariates that are constant within its levels, and unused levels."
-        )
-    centred = coding - coding.mean(axis=0)
-
-    def variances(covariance: Any) -> Array:
-        return np.sum(centred @ np.asarray(covariance)[columns, columns] * centred, axis=1)
-
-    variance = variances(results.cov_params())
-    clustered = "cluster" in str(getattr(results, "cov_type", "")).lower()
-    if (
-        clustered
-        and np.median(variance / variances(results.normalized_cov_params)) < 0.1 * results.scale
-    ):
-        raise InputError(
-            f"The standard errors of {term} are a small fraction of the classical ones. Errors "
-            "clustered on the factor itself are zero in theory, since its residuals sum to zero. "
-            'Use cov_type="HC1".'
-        )
-    table = {"effect": centred @ np.asarray(results.params)[columns], "se": np.sqrt(variance)}
-    return pd.DataFrame(table, index=pd.Index(levels, name=re.sub(r"^C\((\w+).*", r"\1", term)))
+    table = {"effect": effects, "se": np.sqrt(errors.variances), "n": errors.n, "df": errors.df}
+    frame = pd.DataFrame(table, index=unit.levels).reindex(levels).fillna({"n": 0, "df": 0})
+    if return_cov:
+        V = labelled(errors.times(np.eye(len(unit))), unit.levels)
+        return frame, V.reindex(index=levels, columns=levels, fill_value=0.0)
+    cost = cost_across_units(effects, _uncentred(errors.variances), errors.times)
+    check_cost(cost, "the other terms of the regression, or its clusters", "effect ~ 1 | cov(V)")
+    return frame
 
 
-def _find(spec: Any, term: str) -> tuple[slice, list[Any], Array]:
-    """The factor's columns, its levels, and each level's row in those columns."""
-    from_patsy = hasattr(spec, "factor_infos")
-    slices = {
-        tuple(factor.name() if from_patsy else factor.expr for factor in each.factors): (
-            each,
-            columns,
-        )
-        for each, columns in spec.term_slices.items()
-    }
-    wanted = "".join(str(term).split())
-    name = next(
-        (key[0] for key in slices if len(key) == 1 and "".join(key[0].split()) == wanted), None
-    )
-    if name is None:
-        known = listing((":".join(key) for key in slices if key), 10)
-        raise InputError(f"The regression has no term {term!r} on its own. Its terms are {known}.")
-    if any(name in key and len(key) > 1 for key in slices):
-        raise InputError(f"{term} is in an interaction, so its levels have no single effect.")
-    found, columns = slices[name,]
-    factor = found.factors[0]
-    if from_patsy and spec.factor_infos[factor].type == "categorical":
-        coding = spec.term_codings[found][0].contrast_matrices[factor].matrix
-        return columns, list(spec.factor_infos[factor].categories), coding
-    if not from_patsy and factor in spec.factor_contrasts:
-        state = spec.factor_contrasts[factor]
-        reduced = columns.stop - columns.start < len(state.levels)
-        return (
-            columns,
-            list(state.levels),
-            np.asarray(state.get_coding_matrix(reduced), dtype=float),
-        )
-    raise InputError(f"{term} is a number in the regression. Fit it as a factor, C({term}).")
+@dataclass(frozen=True, eq=False)
+class _Errors:
+    """The covariance of the centred effects: its diagonal, and the product with it."""
+
+    variances: Array
+    times: Product
+    n: Array
+    df: Array | float
+
+    @classmethod
+    def stated(cls, V: Array, n: Array, df: Array | float) -> "_Errors":
+        return cls(V.diagonal(), lambda vectors: V @ vectors, n, df)
+
+    @classmethod
+    def centring(cls, covariance: Covariance, n: Array, df: Array | float) -> "_Errors":
+        with_mean = covariance.times(np.full((len(n), 1), 1 / len(n)))[:, 0]
+        variances = covariance.diagonal() - 2 * with_mean + with_mean.mean()
+        return cls(variances, centred(covariance.times), n, df)
+
+
+def _unpooled(regression: Regression, fit: Within) -> _Errors:
+    """A covariance that does not rest on each level's own residuals, or has plenty of them."""
+    n = Draws.of(fit, None).size if regression.is_linear else fit.unit.sums()
+    if regression.covariance is None:
+        if not regression.is_linear:
+            return _classical(fit, 1.0, n, np.inf)
+        df = (regression.count or len(fit.weights)) - len(fit.swept) - fit.rank
+        return _classical(fit, fit.weights @ fit.residuals**2 / df if df > 0 else np.nan, n, df)
+    errors = _Errors.stated(regression.covariance, n, regression.df)
+    if regression.errors == "other" and regression.scale is not None:
+        classical = _classical(fit, regression.scale, n, regression.df)
+        if np.median(errors.variances / classical.variances) < _COLLAPSED:
+            raise InputError(
+                f"The standard errors of {fit.unit.name!r} are a small fraction of the classical "
+                "ones, as when they are clustered on the factor itself, or its lags span whole "
+                'levels. Use cov_type="HC1", or clusters within the levels.'
+            )
+    return errors
+
+
+def _classical(fit: Within, scale: float, n: Array, df: float) -> _Errors:
+    rows = len(fit.weights)
+    source = Source(np.arange(rows), rows, np.sqrt(scale / fit.weights))
+    return _Errors.centring(Covariance.of(fit, [source]), n, df)
+
+
+def _sandwich(regression: Regression, fit: Within) -> _Errors:
+    """The robust covariance where that is sound, and otherwise the pooled one."""
+    rows, clusters = len(fit.weights), regression.clusters
+    cells = None if clusters is None else cells_of(fit.unit, clusters)
+    shape = likelier_shape(fit) if regression.is_linear else 1 / fit.weights
+    noise = Noise(fit, Membership(np.arange(rows), rows, clusters, cells), shape)
+    sound, n, df = noise.sound(), noise.spread.draws.size, noise.spread.df
+    if not sound.all():
+        noise.warn_if_guessed()
+        covariance = Covariance.of(fit, noise.sources(sound).values())
+        return _Errors.centring(covariance, n, np.where(sound, df, noise.pooled[1]))
+    if regression.covariance is not None:
+        return _Errors.stated(regression.covariance, n, df)
+    covariance = Covariance.of(fit, noise.sources(sound, regression.inflation).values())
+    return _Errors.centring(covariance, n, df)
+
+
+def _uncentred(variances: Array) -> Array:
+    """The variances of independent estimates that would have these about their mean."""
+    k = len(variances)
+    own = (variances - variances.mean() / (k - 1)) * k / max(k - 2, 1)
+    return np.maximum(own, 1e-6 * variances)

@@ -1,0 +1,258 @@
+"""The weighted regression within units, and each unit's mean at chosen values of the covariates.
+
+The largest factor is swept out by subtracting its means. Z holds all else: the other factors'
+dummies, which stay sparse, and then the covariates. With b its slopes, every estimate is a
+weighted mean of y less `gaps`·b.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from ebformula.errors import InputError
+from ebformula.inputs.messages import listing
+from ebformula.numerics.arrays import Array, Indices, Matrix
+from ebformula.numerics.columns import MAX_COLUMNS, Coordinates
+from ebformula.prepare.records import Grouping, Records, dense
+
+MAX_ENTRIES = 50_000_000  # in any matrix with a row for each unit
+_SMALL_FACTOR = 50  # levels, up to which sweeping out the units costs nothing more
+_ALIASED = 1e-10  # the share of a column's sum of squares that the others may leave
+_UNIDENTIFIED = 1e-4  # how far an estimate may move with an aliased column, in that column's sd
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Weighted sums of the regression's columns, with a row for each of some groups of rows."""
+
+    swept: Matrix  # of the swept factor's dummies
+    dummies: Matrix  # of the other dummies, from which no means have been taken
+    X: Array  # of the covariates, less their means
+
+
+class Within:
+    """The fit. `targets` has each unit's shares of the factors' levels, and then its means of X.
+
+    Without them, every unit is moved to the overall weighted means.
+    """
+
+    def __init__(self, records: Records, targets: Array | None = None) -> None:
+        self.records, self.unit, self.weights = records, records.unit, records.weights
+        self.swept, self.others = _choose_swept(records, targets is None)
+        self.totals = self.swept.sums(self.weights)
+        self.levels = self.swept.dummies()
+        blocks = [sparse.csr_array((len(records.y), 0)), *(f.dummies() for f in self.others)]
+        self.dummies = sparse.hstack(blocks, format="csr")
+        averaging = self.swept.dummies(self.weights / self.totals[self.swept.codes]).T
+        self.shares = sparse.csr_array(averaging @ self.dummies)
+        self.X, self._centre, self._rotation = _standardise(records.X, self.weights)
+        sizes = [self.weights @ self.dummies, np.full(self.X.shape[1], self.totals.sum())]
+        x_means, y_means = averaging @ self.X, averaging @ records.y
+        for column, means in zip(self.X.T, x_means.T, strict=True):
+            column -= means[self.swept.codes]
+
+        gram = self._gram()
+        self.inverse, kept = _invert(gram, np.sqrt(np.concatenate(sizes)))
+        self.rank = len(kept)
+        centred = records.y - y_means[self.swept.codes]
+        weighted = self.weights * centred
+        slopes = self.inverse @ np.concatenate([weighted @ self.dummies, weighted @ self.X])
+        self.residuals = centred - self.times(slopes)
+
+        overall = np.append(sizes[0] / self.totals.sum(), np.zeros(self.X.shape[1]))
+        goals = overall if targets is None else self._standardised(targets)
+        mean = self.totals @ y_means / self.totals.sum()
+        k = len(self.unit)
+        # `averages` turns the swept levels' sums into means, of which `home` picks each unit's.
+        if self.swept is self.unit:
+            self.averages, self.home = sparse.diags_array(1 / self.totals).tocsr(), np.arange(k)
+            self.gaps = np.hstack([self.shares.toarray(), x_means]) - goals
+        else:
+            self.averages = sparse.csr_array(np.full((len(self.swept), 1), 1 / self.totals.sum()))
+            self.home, y_means = np.zeros(k, dtype=int), np.full(k, mean)
+            self.gaps = np.zeros((k, len(overall)))
+            self.gaps[:, :k] = overall[:k] - np.eye(k)
+        self._check_identified(gram, kept)
+        self.estimates = y_means - self.gaps @ slopes
+        self._slopes, self._intercept = slopes, mean - overall @ slopes
+
+    @property
+    def freedom(self) -> int:
+        """The residuals' degrees of freedom."""
+        return len(self.weights) - len(self.swept) - self.rank
+
+    @cached_property
+    def reach(self) -> Array:
+        """How far each estimate falls as Z′We grows."""
+        return self.gaps @ self.inverse
+
+    def synthetic(self, targets: Array) -> Array:
+        """The prediction at these means, with the average unit's effect."""
+        return self._intercept + self._standardised(targets) @ self._slopes
+
+    def times(self, slopes: Array) -> Array:
+        """Z·slopes, less its means."""
+        head, tail = np.split(slopes, [self.dummies.shape[1]])
+        fitted = self.X @ tail
+        if len(head):
+            fitted += self.dummies @ head - (self.shares @ head)[self.swept.codes]
+        return fitted
+
+    def influence(self, unit: int) -> Array:
+        """The weight of each row's y in one unit's estimate."""
+        direct = self.averages[:, [self.home[unit]]].toarray()[self.swept.codes, 0]
+        return self.weights * (direct - self.times(self.reach[unit]))
+
+    def sums(self, groups: Matrix) -> Sums:
+        """The columns, summed by a sparse (groups, rows) matrix."""
+        return Sums(groups @ self.levels, groups @ self.dummies, groups @ self.X)
+
+    def rows(self, rows: slice) -> Sums:
+        """The columns in some rows, each a group of its own."""
+        return Sums(self.levels[rows], self.dummies[rows], self.X[rows])
+
+    def centred(self, sums: Sums) -> Matrix:
+        """Those sums of Z less its means, as one sparse matrix."""
+        parts = [sums.dummies - sums.swept @ self.shares, sparse.csr_array(sums.X)]
+        return sparse.hstack(parts, format="csr")
+
+    def products(self, sums: Sums, left: Matrix) -> Array:
+        """left′·`centred(sums)`, without forming the second, which fills in."""
+        if not self.dummies.shape[1]:
+            return left.T @ sums.X
+        head = dense(left.T @ sums.dummies) - dense((left.T @ sums.swept) @ self.shares)
+        return np.hstack([head, left.T @ sums.X])
+
+    def cross(self, sums: Sums, other: "Within", other_sums: Sums) -> Array:
+        """`centred(sums)`′·`other.centred(other_sums)`."""
+        tail = other.products(other_sums, sums.X)
+        if not self.dummies.shape[1]:
+            return tail
+        shares, swept = self.shares.T, sums.swept.T
+        means = [
+            dense(shares @ (swept @ other_sums.dummies))
+            - dense(shares @ (swept @ other_sums.swept) @ other.shares),
+            shares @ (swept @ other_sums.X),
+        ]
+        return np.vstack([other.products(other_sums, sums.dummies) - np.hstack(means), tail])
+
+    def _gram(self) -> Array:
+        root = np.sqrt(self.weights)
+        if not self.others:
+            scaled = self.X * root[:, None]
+            return scaled.T @ scaled
+        sums = self.sums(sparse.diags_array(root).tocsr())
+        return self.cross(sums, self, sums)
+
+    def _standardised(self, targets: Array) -> Array:
+        shares, means = np.split(targets, [self.dummies.shape[1]], axis=1)
+        return np.hstack([shares, (means - self._centre) @ self._rotation])
+
+    def _check_identified(self, gram: Array, kept: Indices) -> None:
+        """An aliased column is harmless unless the estimates depend on its coefficient."""
+        dropped = np.setdiff1d(np.arange(len(gram)), kept)
+        null = -self.inverse @ gram[:, dropped]
+        null[dropped, np.arange(len(dropped))] = 1
+        moved = np.abs(self.gaps @ null).max(axis=0)
+        if not np.any(moved > _UNIDENTIFIED):
+            return
+        slopes = self._rotation @ null[self.dummies.shape[1] :, moved.argmax()]
+        involved = np.abs(slopes) * self.records.X.std(axis=0) > _UNIDENTIFIED
+        raise _unidentified(self.records, np.flatnonzero(involved))
+
+
+def _choose_swept(records: Records, is_free: bool) -> tuple[Grouping, list[Grouping]]:
+    """The factor to sweep out, and the rest, among which the units come first."""
+    swept, others = records.unit, records.factors
+    largest = max(others, key=len, default=swept)
+    if is_free and len(largest) > max(len(swept), _SMALL_FACTOR):
+        swept, others = largest, [swept, *(each for each in others if each is not largest)]
+    columns = sum(map(len, others)) + records.X.shape[1]
+    if columns > MAX_COLUMNS or columns * len(records.unit) > MAX_ENTRIES:
+        _check_not_nested(records)
+        raise InputError(
+            f"Beside {swept.name!r}, the regression has {columns:,} columns for "
+            f"{len(records.unit):,} units. Memory sets a limit of {MAX_COLUMNS:,} columns, and "
+            f"{MAX_ENTRIES:,} for columns × units. Merge levels, or take one region at a time."
+        )
+    return swept, others
+
+
+def _standardise(X: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """X in uncorrelated columns of variance 1, with the centre and the map that give them."""
+    centre = weights @ X / weights.sum()
+    rotation = np.zeros((X.shape[1], 0))
+    if X.shape[1]:
+        # With the constant first, a column that varies only by rounding counts as aliased.
+        columns = np.ones((len(X), X.shape[1] + 1), order="F")
+        columns[:, 1:] = X
+        found = Coordinates.orthonormal(columns)
+        rotation = np.zeros((X.shape[1], len(found.others) - 1))
+        rotation[found.others[1:] - 1] = found.rotation[1:, 1:] * np.sqrt(len(X))
+        columns[:, 1:] -= centre
+        X = columns[:, 1:]
+    return X @ rotation, centre, rotation
+
+
+def _invert(gram: Array, sizes: Array) -> tuple[Array, Indices]:
+    """A generalised inverse, which is zero outside the columns that pivoting keeps."""
+    from scipy.linalg import lapack
+
+    scaled, inverse = gram / np.outer(sizes, sizes), np.zeros(gram.shape)
+    if not np.any(scaled.diagonal() > _ALIASED):
+        return inverse, np.arange(0)
+    root, order, rank, _ = lapack.dpstrf(scaled, tol=_ALIASED)
+    kept, upper = order[:rank] - 1, np.triu(lapack.dpotri(root[:rank, :rank])[0])
+    inverse[np.ix_(kept, kept)] = upper + np.triu(upper, 1).T
+    return inverse / np.outer(sizes, sizes), kept
+
+
+def _check_not_nested(records: Records) -> None:
+    unit = records.unit
+    for factor in records.factors:
+        if len(factor) > 1 and unit.is_nested_in(factor):
+            raise InputError(
+                f"{unit.name!r} is nested in {factor.name!r}, so the two are collinear and their "
+                f"effects cannot be told apart. Drop {factor.name!r} from the regression, join it "
+                f"to the estimates, and shrink them with the term (1|{factor.name})."
+            )
+        if len(unit) > 1 and factor.is_nested_in(unit):
+            raise InputError(
+                f"{factor.name!r} is nested in {unit.name!r}, so the two are collinear and their "
+                f"effects cannot be told apart. Drop {factor.name!r} from the regression, and "
+                "cluster on it instead."
+            )
+
+
+def _unidentified(records: Records, covariates: Indices) -> InputError:
+    name = records.unit.name
+    if len(covariates):
+        return InputError(
+            f"The effects of {name!r} are collinear with "
+            f"{listing(records.names[k] for k in covariates)}, so they are not identified. Drop "
+            "covariates that are constant within its levels from the regression, and give them "
+            "to the shrinkage instead, before the bar."
+        )
+    _check_not_nested(records)
+    factors = [factor.name for factor in records.factors]
+    return InputError(
+        f"The effects of {name!r} are collinear with those of {listing(factors)}: its levels fall "
+        f"into sets that no mover links{_outsiders(records)}. Keep one connected set, or drop the "
+        f"other factor and shrink with a term such as (1|{factors[0]})."
+    )
+
+
+def _outsiders(records: Records) -> str:
+    """The units outside the largest connected set, as a phrase."""
+    from scipy.sparse.csgraph import connected_components
+
+    unit = records.unit
+    for factor in records.factors:
+        links = unit.dummies().T @ factor.dummies()
+        graph = sparse.block_array([[None, links], [links.T, None]], format="csr")
+        sets = connected_components(graph, directed=False)[1][: len(unit)]
+        if (outside := sets != np.bincount(sets).argmax()).any():
+            return f" (outside the largest are {listing(unit.levels[outside])})"
+    return ""
