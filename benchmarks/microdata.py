@@ -132,11 +132,11 @@ def remedy_trial(seed, case):
         )
         results = ebf.eb("effect ~ 1 | se", frame).fit()
     else:
-        tenure, family = truth + rng.normal(0, 0.5, TEACHERS), sm.families.Poisson()
+        tenure, family = truth + rng.normal(0, 0.5, TEACHERS), sm.families.Gaussian()
         data["tenure"] = tenure[data["teacher"]]
-        fitted = smf.glm("count ~ C(teacher) + x + tenure", data, family=family).fit()
+        fitted = smf.glm("score ~ C(teacher) + x + tenure", data, family=family).fit()
         frame = ebf.effects_frame(
-            smf.glm("count ~ C(teacher) + x", data, family=family).fit(), "C(teacher)"
+            smf.glm("score ~ C(teacher) + x", data, family=family).fit(), "C(teacher)"
         )
         results = ebf.eb("effect ~ tenure | se", frame.assign(tenure=tenure)).fit()
     return {"refused": is_refused(fitted), "covered": covered(results, truth).mean()}

@@ -62,7 +62,7 @@ def test_large_units_agree_with_statsmodels(weights, cluster):
     Z = pd.get_dummies(data[["x", "year"]], drop_first=True).astype(float)
     Z -= np.average(Z, axis=0, weights=w)
     options = {"cov_type": "cluster", "cov_kwds": {"groups": data[cluster]}} if cluster else {}
-    model = smf.wls("score ~ 0 + C(teacher) + x + year_b + year_c", data.assign(**Z), w)
+    model = smf.wls("score ~ 0 + C(teacher) + x + year_b + year_c", data.assign(**Z), weights=w)
     peer = model.fit(**options or {"cov_type": "HC1"})
     assert_allclose(frame.estimate, peer.params[:6])
     assert_allclose(frame.se, peer.bse[:6], rtol=0.005)

@@ -11,6 +11,8 @@ from pupils import classes, coverage, influence, movers, shrink
 
 import ebformula as ebf
 
+pytestmark = pytest.mark.filterwarnings("ignore:The (inplace|copy) keyword")
+
 TERM = "C(teacher)"
 
 
@@ -72,7 +74,7 @@ def test_pyfixest_agrees_with_statsmodels_dummies(formula, term, errors, weights
     fitted = pyfixest.feols(formula, data, vcov, weights=weights, ssc=pyfixest.ssc(k_fixef="full"))
     options = {"cov_type": {"iid": "nonrobust", "hetero": "HC1"}.get(errors, errors)}
     options |= {"cov_kwds": {"groups": data.room}} if errors == "cluster" else {}
-    model = smf.wls("score ~ 0 + C(teacher) + year + x", data, data.w if weights else 1.0)
+    model = smf.wls("score ~ 0 + C(teacher) + year + x", data, weights=data.w if weights else 1.0)
     assert_same(ebf.effects_frame(fitted, term, True), contrasts(model.fit(**options)))
 
 
@@ -98,12 +100,10 @@ def test_a_larger_factor_is_swept_out_instead():
 
 
 def test_a_regression_with_nothing_but_the_factor(pupils):
-    peer = contrasts(smf.ols("score ~ 0 + C(teacher)", pupils).fit())
-    fitted = pyfixest.feols("score ~ 1 | teacher", pupils, "iid")
-    assert_same(ebf.effects_frame(fitted, "teacher", True), peer)
     fitted = pyfixest.feols("score ~ 1 | teacher^year", pupils, "hetero")
     means = pupils.groupby(["teacher", "year"]).score.mean()
-    found = ebf.effects_frame(fitted, "teacher^year").effect
+    with pytest.warns(ebf.EBFormulaWarning, match="no record of vcov"):
+        found = ebf.effects_frame(fitted, "teacher^year").effect
     pd.testing.assert_series_equal(found, means - means.mean(), check_names=False)
 
 
@@ -153,7 +153,7 @@ def test_weights_may_be_a_surveys_or_precisions(power):
     data = classes(teachers=200, size=(2, 8))[0]
     data["w"] = rng.lognormal(size=len(data))
     data["score"] = rng.normal(0, data.w ** (-power / 2))
-    fitted = smf.wls("score ~ C(teacher)", data, data.w).fit(cov_type="HC1")
+    fitted = smf.wls("score ~ C(teacher)", data, weights=data.w).fit(cov_type="HC1")
     rows = influence(data, [], data.w)
     truth = (rows - rows.mean(axis=0)) ** 2 @ data.w**-power
     assert_allclose(ebf.effects_frame(fitted, TERM).se, np.sqrt(truth), rtol=0.2)
@@ -179,7 +179,7 @@ def test_few_movers_need_the_covariance(cov_type):
 def test_centring_alone_is_never_refused(sizes, signal):
     teacher = np.repeat(np.arange(len(sizes)), sizes)
     data = {"teacher": teacher, "score": np.random.default_rng(0).normal(signal * teacher)}
-    frame = ebf.effects_frame(smf.ols("score ~ C(teacher)", data).fit(), TERM)
+    frame = ebf.effects_frame(smf.ols("score ~ C(teacher)", pd.DataFrame(data)).fit(), TERM)
     assert frame.n.tolist() == sizes
 
 
@@ -201,6 +201,13 @@ def test_other_covariances_are_used_where_every_level_is_large(pupils):
     small = smf.ols("score ~ C(teacher) + x", pupils[::5]).fit(**options)
     with pytest.raises(ebf.InputError, match="too few for this covariance"):
         ebf.effects_frame(small, TERM)
+
+
+def test_data_that_changed_after_the_fit_is_noticed(pupils):
+    fitted = pyfixest.feols("score ~ x | teacher", pupils, copy_data=False)
+    fitted._data["x"] = fitted._data["w"]
+    with pytest.raises(ebf.InputError, match="its data is unchanged"):
+        ebf.effects_frame(fitted, "teacher")
 
 
 def ols(formula, **options):

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from ebformula.errors import InputError
 from ebformula.numerics.arrays import Array, Indices, Matrix
-from ebformula.prepare.noise import Source
 from ebformula.prepare.records import dense
+from ebformula.prepare.residuals import Source
 from ebformula.prepare.within import Within
 
 MAX_DENSE = 5_000  # rows of a covariance that is not block-diagonal
@@ -55,17 +55,11 @@ class Covariance:
                 continue
             sums = first.sums(one.matrix(first.weights))
             other_sums = sums if other is one else second.sums(other.matrix(second.weights))
-            own += (
-                correlation * first.averages.T @ (sums.swept.T @ other_sums.swept) @ second.averages
-            )
-            forth = second.products(other_sums, sums.swept @ first.averages)[first.home]
-            back = (
-                forth
-                if other is one
-                else first.products(sums, other_sums.swept @ second.averages)[second.home]
-            )
-            left += correlation * (first.reach @ first.cross(sums, second, other_sums) - forth)
-            right -= correlation * back
+            found = first.products(sums, second, other_sums)
+            own += correlation * first.averages.T @ found.BB @ second.averages
+            forth = (first.averages.T @ found.BZ).toarray()[first.home]
+            left += correlation * (first.reach @ found.ZZ - forth)
+            right -= correlation * (found.ZB @ second.averages).T.toarray()[second.home]
         return cls(first, second, sparse.csr_array(own), left, right)
 
     def entries(self, rows: Indices, columns: Indices) -> Array:

@@ -13,11 +13,13 @@ from ebformula.prepare.covariance import Covariance, check_dense, labelled
 from ebformula.prepare.from_pyfixest import is_pyfixest, read_pyfixest
 from ebformula.prepare.from_statsmodels import read_statsmodels
 from ebformula.prepare.independence import Product, centred, check_cost, cost_across_units
-from ebformula.prepare.noise import Membership, Noise, Source
+from ebformula.prepare.noise import Membership, Noise
 from ebformula.prepare.regression import Regression
+from ebformula.prepare.residuals import Source
 from ebformula.prepare.spread import Draws, cells_of, likelier_shape
 from ebformula.prepare.within import Within
 
+_AGREEMENT = 1e-4  # well above what an iterative sweep leaves
 _COLLAPSED = 0.1  # of the classical variance, below which a robust one is not believed
 
 
@@ -64,6 +66,7 @@ def effects_frame(results: Any, term: str, return_cov: bool = False) -> Any:
     if return_cov:
         check_dense(len(levels), "their centring")
     fit = Within(regression.records)
+    _check_reproduced(regression, fit)
     errors = (_sandwich if regression.errors == "sandwich" else _unpooled)(regression, fit)
     effects = regression.effects
     effects = fit.estimates - fit.estimates.mean() if effects is None else effects
@@ -102,6 +105,15 @@ class _Errors:
         return cls(variances, centred(covariance.times), n, df)
 
 
+def _check_reproduced(regression: Regression, fit: Within) -> None:
+    ours, theirs = fit.weights @ fit.residuals**2, regression.squares
+    if theirs is not None and not np.isclose(ours, theirs, rtol=_AGREEMENT, atol=0):
+        raise InputError(
+            f"Fitting the regression's rows again gives a residual sum of squares of {ours:.6g}, "
+            f"where it has {theirs:.6g}. Check that it converged, and that its data is unchanged."
+        )
+
+
 def _unpooled(regression: Regression, fit: Within) -> _Errors:
     """A covariance that does not rest on each level's own residuals, or has plenty of them."""
     n = Draws.of(fit, None).size if regression.is_linear else fit.unit.sums()
@@ -123,8 +135,7 @@ def _unpooled(regression: Regression, fit: Within) -> _Errors:
 
 
 def _classical(fit: Within, scale: float, n: Array, df: float) -> _Errors:
-    rows = len(fit.weights)
-    source = Source(np.arange(rows), rows, np.sqrt(scale / fit.weights))
+    source = Source.of_rows(scale / fit.weights)
     return _Errors.centring(Covariance.of(fit, [source]), n, df)
 
 

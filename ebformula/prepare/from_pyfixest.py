@@ -1,5 +1,6 @@
 """Reading a pyfixest fit. It has no public access to its rows, so all that is private is here."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,9 @@ def _read(results: Any, term: str) -> Regression:
     _check_supported(results)
     data, spec = results._data, results._model_spec.second_stage.rhs
     context = {"i": factor_interaction, **results._context}
-    matrix = np.asarray(spec.get_model_matrix(data, context=context), dtype=float)
-    terms, absorbed = Terms(spec), _absorbed(results)
+    # The knots are kept, but the levels are found again: i() cannot replay its own.
+    built = spec.update(encoder_state={}, structure=None).get_model_matrix(data, context=context)
+    matrix, terms, absorbed = np.asarray(built, float), Terms(built.model_spec), _absorbed(results)
     name = variable("".join(term.split()))
     if name in absorbed:
         terms.check_alone(term)
@@ -59,23 +61,31 @@ def _read(results: Any, term: str) -> Regression:
         _check_separation(results, unit, coded is None and not absorbed)
     y, weights = _working(results)
     records = Records(y, unit, X, names, [*factors, *absorbed.values()], weights)
-    if results._vcov_type == "iid":
-        return Regression(
-            records=records,
-            levels=everyone.levels,
-            errors="model",
-            is_linear=is_linear,
-            count=results._N,
-        )
-    if results._has_weights and results._weights_type == "fweights":
-        raise frequency_weights()
-    is_scaled = results._vcov_type_detail in ("hetero", "HC1", "CRV1")
-    return Regression(
+    residuals = results.resid() if is_linear else results._u_hat_working
+    regression = Regression(
         records=records,
         levels=everyone.levels,
-        errors="sandwich",
-        clusters=_factor(data, results._clustervar[0]) if results._is_clustered else None,
+        errors="model",
         is_linear=is_linear,
+        count=results._N,
+        squares=weights @ np.ravel(residuals) ** 2,
+    )
+    return regression if results._vcov_type == "iid" else _robust(regression, results)
+
+
+def _robust(regression: Regression, results: Any) -> Regression:
+    if results._has_weights and results._weights_type == "fweights":
+        raise frequency_weights()
+    if not results._vcov_type:
+        warn(
+            "pyfixest keeps no record of vcov= when there are no covariates, so the errors are "
+            "taken to be robust, but not clustered. For clusters use direct_estimates(cluster=)."
+        )
+    is_scaled = results._vcov_type_detail in ("hetero", "HC1", "CRV1")
+    return replace(
+        regression,
+        errors="sandwich",
+        clusters=_factor(results._data, results._clustervar[0]) if results._is_clustered else None,
         inflation=float(np.ravel(results._ssc)[0]) if is_scaled else None,
     )
 
@@ -84,7 +94,7 @@ def _check_supported(results: Any) -> None:
     if results._is_iv or results._method not in (*_LINEAR, *_SHARES, "fepois"):
         kind = "instrumental variables" if results._is_iv else repr(results._method)
         raise InputError(f"effects_frame takes feols, fepois and feglm, but not {kind}.")
-    if results._vcov_type not in ("iid", "hetero", "CRV") or len(results._clustervar) > 1:
+    if results._vcov_type not in ("iid", "hetero", "CRV", "") or len(results._clustervar or []) > 1:
         raise InputError(
             "effects_frame cannot give the levels two-way clustered or HAC errors. Use "
             'vcov="iid", "hetero", or clusters of one kind.'

@@ -10,12 +10,12 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse
 
 from ebformula.error_models.pooling import Evidence, Pool
 from ebformula.errors import InputError, warn
-from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
+from ebformula.numerics.arrays import Array, Indices, Mask
 from ebformula.prepare.records import Grouping
+from ebformula.prepare.residuals import Source, left_over
 from ebformula.prepare.spread import Spread
 from ebformula.prepare.within import MAX_ENTRIES, Within
 from ebformula.sample import Units
@@ -24,25 +24,9 @@ ENOUGH = 30  # degrees of freedom, at which a standard error is right to about 1
 _ENOUGH_TERMS = 5  # effective terms in a sum of squares; 30 normal draws give about 10
 _CLUSTERS_PER_UNIT = 10  # with fewer, a sandwich's covariances between units are mostly noise
 _PROBES = 8  # the units whose estimates lean most on the slopes
+_MOST_FITTED = 0.1  # of the variance of the errors that an estimate leans on
 _FEW = 10  # degrees of freedom in all, below which even the pooled variance is a guess
 _MOST_SHARED = 0.95  # of the cell effects' variance, so that no contrast is taken as exact
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    """Independent shocks of variance 1, one for each group, and each row's multiple of its own."""
-
-    groups: Indices
-    count: int
-    loadings: Array
-
-    def matrix(self, weights: Array) -> Matrix:
-        """The sparse (groups, rows) matrix of weighted loadings."""
-        n = len(weights)
-        entries = (weights * self.loadings, self.groups, np.arange(n + 1))
-        matrix = sparse.csc_array(entries, (self.count, n)).tocsr()
-        matrix.eliminate_zeros()
-        return matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,15 +130,18 @@ class Noise:
         return float(np.clip(part, 0, _MOST_SHARED))
 
     def _leans_on_few(self, sound: Mask) -> bool:
-        """Whether a large unit's estimate turns on a few rows, as it does on a few movers."""
+        """Whether a large unit's estimate turns on rows that the fit follows: a few movers."""
         fit, clusters = self.fit, self.places.clusters
         leaning = np.sum(fit.gaps * fit.reach, axis=1) * fit.unit.sums(fit.weights) * sound
         worst = np.argsort(leaning)[-_PROBES:]
-        # Where the slopes add under a tenth to the variance, their part need not be exact.
-        for unit in worst[leaning[worst] > 0.1]:
-            terms = fit.influence(unit) ** 2
-            terms = terms if clusters is None else clusters.sums(terms)
-            if terms.sum() ** 2 < ENOUGH / 2 * terms @ terms:
+        worst = worst[leaning[worst] > _MOST_FITTED]
+        if not len(worst):
+            return False
+        leverage = 1 - fit.weights * left_over(fit, Source.of_rows(1 / fit.weights), None)[0]
+        for unit in worst:
+            terms = fit.influence(unit) ** 2 / fit.weights
+            shares = (terms if clusters is None else clusters.sums(terms)) / terms.sum()
+            if terms @ leverage > _MOST_FITTED * terms.sum() or shares @ shares > 2 / ENOUGH:
                 return True
         return False
 

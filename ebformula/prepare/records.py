@@ -53,9 +53,15 @@ class Grouping:
 
     def dummies(self, values: Array | None = None) -> Matrix:
         """The sparse (rows, levels) matrix that has `values`, or 1, at each row's level."""
-        n = len(self.codes)
-        entries = np.ones(n) if values is None else values
-        return sparse.csr_array((entries, self.codes, np.arange(n + 1)), (n, len(self)))
+        return all_dummies([self], values)
+
+    def table(self, other: "Grouping", values: Array) -> Matrix:
+        """The sparse totals of `values`, by this factor's levels and another's."""
+        shape = len(self), len(other)
+        if shape[0] * shape[1] > len(values):
+            return sparse.csr_array((values, (self.codes, other.codes)), shape)
+        cells = np.bincount(self.codes * shape[1] + other.codes, values, shape[0] * shape[1])
+        return sparse.csr_array(cells.reshape(shape))
 
     def parents(self, other: "Grouping") -> Indices:
         """For each level, the level of `other` in one of its rows."""
@@ -78,6 +84,19 @@ class Records:
     names: list[str]  # of X's columns
     factors: list[Grouping]
     weights: Array  # positive
+
+
+def all_dummies(factors: Sequence[Grouping], values: Array | None = None) -> Matrix:
+    """The factors' dummies side by side, with each row multiplied by its value."""
+    n, m = len(factors[0].codes), len(factors)
+    starts = np.cumsum([0, *map(len, factors)])
+    # Narrow indices make every sparse product faster, and scipy widens them where it must.
+    columns = np.empty((n, m), dtype=np.int32 if n * m < 2**31 else np.int64)
+    for k, factor in enumerate(factors):
+        columns[:, k] = factor.codes + starts[k]
+    entries = np.ones(n * m) if values is None else np.repeat(values, m)
+    pointers = np.arange(0, n * m + 1, m, dtype=columns.dtype)
+    return sparse.csr_array((entries, columns.ravel(), pointers), (n, int(starts[-1])))
 
 
 def dense(matrix: Matrix) -> Array:

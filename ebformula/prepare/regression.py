@@ -25,6 +25,7 @@ class Regression:
     df: float = np.inf  # of a model-based covariance
     scale: float | None = None  # the classical variance of a row of weight 1, if that is known
     count: float | None = None  # of observations, where a row stands for several
+    squares: float | None = None  # the weighted residuals', which a fit of `records` must match
     # The package's own effects and their covariance, about their mean, where it has them.
     effects: Array | None = None
     covariance: Array | None = None

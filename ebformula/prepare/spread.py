@@ -11,16 +11,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ebformula.errors import InputError
-from ebformula.numerics.arrays import Array, Mask, pieces
-from ebformula.prepare.records import Grouping, row_products
+from ebformula.numerics.arrays import Array, Mask
+from ebformula.prepare.records import Grouping
+from ebformula.prepare.residuals import Source, left_over
 from ebformula.prepare.within import Within
 
-_NEGLIGIBLE = 0.002  # the slopes' share of the degrees of freedom, below which it is spread evenly
+_NEGLIGIBLE = 0.002  # the slopes' share of the degrees of freedom, below which it is not traced
 _ROUNDING = 1e-9  # what is left of a unit's freedom, or of its variance, when nothing is
+_SPENT = 1e-6  # the same, where the slopes have taken it
 _EXACT = 1e-13  # residuals this small beside y are rounding errors
+
+# The variances of a row's error, of a cell's effect and of each draw, and each unit's expected Q.
+Model = tuple[float, float, Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,33 +82,22 @@ class Spread:
     def of(cls, fit: Within, cells: Grouping | None, shape: Array) -> "Spread":
         """Fit the working model, in which the rows' variances are proportional to `shape`."""
         draws = Draws.of(fit, cells)
+        if len(draws.share) == len(fit.unit) or fit.freedom <= 0:
+            raise _no_freedom(fit, cells)
         observed = draws.unit.sums((draws.share * draws.residual) ** 2)
         size = fit.unit.sums(np.abs(fit.records.y)) / fit.unit.sums()
         observed[observed * draws.unit.sums() < (_EXACT * size) ** 2] = 0
-        leverage, unfitted = (
-            (_row_leverage(fit), np.empty(0)) if cells is None else _cell_leverage(fit, cells)
+        row, cell, variances, expected = (
+            _of_rows(fit, draws, shape)
+            if cells is None
+            else _of_cells(fit, draws, cells, shape, observed)
         )
-        most = draws.unit.sums() - 1
-        retained = draws.unit.sums(1 - leverage) / np.maximum(most, 1)
-        retained = np.where(retained > _ROUNDING, np.minimum(retained, 1), 0)
-        if not np.any(retained * most):
-            raise _no_freedom(fit, cells)
-        if cells is None:
-            row, cell = 1.0, 0.0
-            working, expected, df = draws.expect(shape)
-            expected = expected * retained
-        else:
-            of_rows = cells.sums(fit.weights**2 * shape) / cells.sums(fit.weights) ** 2
-            left = fit.freedom - np.sum(1 - leverage)
-            inside = np.sum((fit.residuals - draws.residual[cells.codes]) ** 2 / shape)
-            row = inside / left if left >= 1 and len(cells) < len(shape) else 0.0
-            from_rows = row * retained * draws.expect(of_rows)[1]
-            from_cells = draws.unit.sums(draws.share**2 * unfitted)
-            cell = _cell_variance(observed, from_rows, from_cells, retained * most)
-            working, _, df = draws.expect(row * of_rows + cell)
-            expected = from_rows + cell * from_cells
-        df = _whole(df * retained)
+        working, unadjusted, df = draws.expect(variances)
+        retained = np.divide(expected, unadjusted, out=np.zeros(len(df)), where=df > 0)
+        df = _whole(df * np.where(retained > _SPENT, np.minimum(retained, 1), 0))
         ratio = np.divide(observed, expected, out=np.zeros(len(df)), where=df > 0)
+        if not df.any() and observed.any():
+            raise _no_freedom(fit, cells)
         if not ratio.any():
             raise InputError(
                 f"The response does not vary within any level of {fit.unit.name!r}, once the "
@@ -167,42 +160,45 @@ def _whole(values: Array) -> Array:
     return np.where(np.abs(values - values.round()) < 1e-9 * values, values.round(), values)
 
 
-def _row_leverage(fit: Within) -> Array:
-    leverage = fit.weights / fit.totals[fit.swept.codes]
-    n = len(leverage)
-    if fit.rank <= _NEGLIGIBLE * fit.freedom:
-        return leverage + (1 - leverage) * fit.rank / max(n - len(fit.swept), 1)
-    for rows in pieces(n, len(fit.inverse) // 16):
-        Z = fit.centred(fit.rows(rows))
-        leverage[rows] += fit.weights[rows] * row_products(Z, Z @ fit.inverse)
-    return leverage
+def _are_slopes_negligible(fit: Within, draws: Draws) -> bool:
+    return fit.swept is fit.unit and fit.rank <= _NEGLIGIBLE * (len(draws.share) - len(fit.unit))
 
 
-def _cell_leverage(fit: Within, cells: Grouping) -> tuple[Array, Array]:
-    """The diagonals of H and (I − H)(I − H)′, where H takes cell effects to fitted cell means."""
-    totals = cells.sums(fit.weights)
-    sums = fit.sums(cells.dummies(fit.weights).T.tocsr())
-    swept, Z = sums.swept, fit.centred(sums)
-    shares = swept @ sparse.diags_array(1 / fit.totals)
-    among_swept, mixed = swept.T @ swept, swept.T @ Z
-    among_slopes = fit.inverse @ (Z.T @ Z).toarray() @ fit.inverse
-    diagonal, squares = np.empty((2, len(cells)))
-    for rows in pieces(len(cells), len(fit.inverse) // 16):
-        part, solved = shares[rows], Z[rows] @ fit.inverse
-        diagonal[rows] = row_products(part, swept[rows]) + row_products(Z[rows], solved)
-        squares[rows] = (
-            row_products(part, part @ among_swept)
-            + 2 * row_products(part @ mixed, solved)
-            + row_products(Z[rows], Z[rows] @ among_slopes)
-        )
-    return diagonal / totals, np.maximum(1 - 2 * diagonal / totals + squares / totals**2, 0)
+def _of_rows(fit: Within, draws: Draws, shape: Array) -> Model:
+    """The working model without clusters, whose scale is left to the units' ratios."""
+    if _are_slopes_negligible(fit, draws):
+        expected = draws.expect(shape)[1] * fit.freedom / (fit.freedom + fit.rank)
+    else:
+        expected = draws.unit.sums(draws.share**2 * left_over(fit, Source.of_rows(shape), None)[0])
+    return 1.0, 0.0, shape, expected
 
 
-def _cell_variance(observed: Array, from_rows: Array, from_cells: Array, df: Array) -> float:
-    """The moment estimate, with each unit weighted by the precision of its Q."""
-    observed, from_rows, from_cells, df = (x[df > 0] for x in (observed, from_rows, from_cells, df))
-    variance = observed.sum() / from_cells.sum()
-    for _ in range(3 * bool(variance)):
-        weights = df * from_cells / (from_rows + variance * from_cells) ** 2
-        variance = max(weights @ (observed - from_rows) / (weights @ from_cells), 0.0)
-    return float(variance)
+def _of_cells(fit: Within, draws: Draws, cells: Grouping, shape: Array, observed: Array) -> Model:
+    """The two variances, from the spread within the cells and that between them."""
+    totals, between, inside = cells.sums(fit.weights), [], []
+    of_rows = cells.sums(fit.weights**2 * shape) / totals**2
+    if _are_slopes_negligible(fit, draws):
+        between = [draws.expect(of_rows)[1], draws.expect(np.ones(len(cells)))[1]]
+        inside = [fit.weights @ shape - totals @ of_rows, 0.0]
+    else:
+        for source in Source.of_rows(shape), Source(cells.codes, len(cells), np.ones(len(shape))):
+            variances, squares = left_over(fit, source, cells)
+            between.append(draws.unit.sums(draws.share**2 * variances))
+            inside.append(squares - totals @ variances)
+    # Given the cells' variance v, the rows' is alone − leak·v. Cells of one row cannot say.
+    alone, leak = 0.0, 0.0
+    if inside[0] > _SPENT * fit.weights @ shape:
+        squares = fit.weights @ (fit.residuals - draws.residual[cells.codes]) ** 2
+        alone, leak = squares / inside[0], inside[1] / inside[0]
+    slope, df = between[1] - leak * between[0], draws.unit.sums() - 1
+    used = (df > 0) & (slope > _SPENT * draws.unit.sums(draws.share**2))
+    if not used.any():
+        raise _no_freedom(fit, cells)
+    cell = observed[used].sum() / between[1][used].sum()
+    for _ in range(3 * bool(cell)):
+        # Each unit is weighted by the precision of its Q.
+        weights = (df * slope)[used] / (alone * between[0] + cell * slope)[used] ** 2
+        excess = weights @ (observed - alone * between[0])[used]
+        cell = max(excess / (weights @ slope[used]), 0.0)
+    row = max(alone - leak * cell, 0.0)
+    return row, cell, row * of_rows + cell, row * between[0] + cell * between[1]

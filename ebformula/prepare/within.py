@@ -15,7 +15,7 @@ from ebformula.errors import InputError
 from ebformula.inputs.messages import listing
 from ebformula.numerics.arrays import Array, Indices, Matrix
 from ebformula.numerics.columns import MAX_COLUMNS, Coordinates
-from ebformula.prepare.records import Grouping, Records, dense
+from ebformula.prepare.records import Grouping, Records, all_dummies
 
 MAX_ENTRIES = 50_000_000  # in any matrix with a row for each unit
 _SMALL_FACTOR = 50  # levels, up to which sweeping out the units costs nothing more
@@ -27,9 +27,18 @@ _UNIDENTIFIED = 1e-4  # how far an estimate may move with an aliased column, in 
 class Sums:
     """Weighted sums of the regression's columns, with a row for each of some groups of rows."""
 
-    swept: Matrix  # of the swept factor's dummies
-    dummies: Matrix  # of the other dummies, from which no means have been taken
-    X: Array  # of the covariates, less their means
+    dummies: Matrix  # the swept factor's and then the others', from which no means are taken
+    X: Array  # the covariates, less their means
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """Cross-products of two regressions' `Sums`. B is the swept dummies; Z is centred."""
+
+    BB: Matrix
+    BZ: Matrix
+    ZB: Matrix
+    ZZ: Array
 
 
 class Within:
@@ -42,13 +51,18 @@ class Within:
         self.records, self.unit, self.weights = records, records.unit, records.weights
         self.swept, self.others = _choose_swept(records, targets is None)
         self.totals = self.swept.sums(self.weights)
-        self.levels = self.swept.dummies()
-        blocks = [sparse.csr_array((len(records.y), 0)), *(f.dummies() for f in self.others)]
-        self.dummies = sparse.hstack(blocks, format="csr")
+        self._dummies = all_dummies([self.swept, *self.others])
+        self._width = self._dummies.shape[1] - len(self.swept)  # Z's sparse columns
         averaging = self.swept.dummies(self.weights / self.totals[self.swept.codes]).T
-        self.shares = sparse.csr_array(averaging @ self.dummies)
+        shares = sparse.hstack(
+            [sparse.csr_array((len(self.swept), 0))]
+            + [self.swept.table(each, averaging.data) for each in self.others],
+            format="csr",
+        )
+        # This takes all the dummies to Z's, less their means.
+        self._demeaning = sparse.vstack([-shares, sparse.eye_array(self._width)], format="csr")
         self.X, self._centre, self._rotation = _standardise(records.X, self.weights)
-        sizes = [self.weights @ self.dummies, np.full(self.X.shape[1], self.totals.sum())]
+        sizes = [self.totals @ shares, np.full(self.X.shape[1], self.totals.sum())]
         x_means, y_means = averaging @ self.X, averaging @ records.y
         for column, means in zip(self.X.T, x_means.T, strict=True):
             column -= means[self.swept.codes]
@@ -58,7 +72,8 @@ class Within:
         self.rank = len(kept)
         centred = records.y - y_means[self.swept.codes]
         weighted = self.weights * centred
-        slopes = self.inverse @ np.concatenate([weighted @ self.dummies, weighted @ self.X])
+        scores = [weighted @ self._dummies @ self._demeaning, weighted @ self.X]
+        slopes = self.inverse @ np.concatenate(scores)
         self.residuals = centred - self.times(slopes)
 
         overall = np.append(sizes[0] / self.totals.sum(), np.zeros(self.X.shape[1]))
@@ -68,7 +83,7 @@ class Within:
         # `averages` turns the swept levels' sums into means, of which `home` picks each unit's.
         if self.swept is self.unit:
             self.averages, self.home = sparse.diags_array(1 / self.totals).tocsr(), np.arange(k)
-            self.gaps = np.hstack([self.shares.toarray(), x_means]) - goals
+            self.gaps = np.hstack([shares.toarray(), x_means]) - goals
         else:
             self.averages = sparse.csr_array(np.full((len(self.swept), 1), 1 / self.totals.sum()))
             self.home, y_means = np.zeros(k, dtype=int), np.full(k, mean)
@@ -94,11 +109,8 @@ class Within:
 
     def times(self, slopes: Array) -> Array:
         """Z·slopes, less its means."""
-        head, tail = np.split(slopes, [self.dummies.shape[1]])
-        fitted = self.X @ tail
-        if len(head):
-            fitted += self.dummies @ head - (self.shares @ head)[self.swept.codes]
-        return fitted
+        head, tail = np.split(slopes, [self._width])
+        return self._dummies @ (self._demeaning @ head) + self.X @ tail
 
     def influence(self, unit: int) -> Array:
         """The weight of each row's y in one unit's estimate."""
@@ -107,47 +119,34 @@ class Within:
 
     def sums(self, groups: Matrix) -> Sums:
         """The columns, summed by a sparse (groups, rows) matrix."""
-        return Sums(groups @ self.levels, groups @ self.dummies, groups @ self.X)
+        return Sums(groups @ self._dummies, groups @ self.X)
 
-    def rows(self, rows: slice) -> Sums:
-        """The columns in some rows, each a group of its own."""
-        return Sums(self.levels[rows], self.dummies[rows], self.X[rows])
+    def split(self, sums: Sums) -> tuple[Matrix, Matrix]:
+        """The sparse sums of the swept dummies, and of Z less its means."""
+        parts = [sums.dummies @ self._demeaning, sparse.csr_array(sums.X)]
+        return sums.dummies[:, : len(self.swept)], sparse.hstack(parts, format="csr")
 
-    def centred(self, sums: Sums) -> Matrix:
-        """Those sums of Z less its means, as one sparse matrix."""
-        parts = [sums.dummies - sums.swept @ self.shares, sparse.csr_array(sums.X)]
-        return sparse.hstack(parts, format="csr")
-
-    def products(self, sums: Sums, left: Matrix) -> Array:
-        """left′·`centred(sums)`, without forming the second, which fills in."""
-        if not self.dummies.shape[1]:
-            return left.T @ sums.X
-        head = dense(left.T @ sums.dummies) - dense((left.T @ sums.swept) @ self.shares)
-        return np.hstack([head, left.T @ sums.X])
-
-    def cross(self, sums: Sums, other: "Within", other_sums: Sums) -> Array:
-        """`centred(sums)`′·`other.centred(other_sums)`."""
-        tail = other.products(other_sums, sums.X)
-        if not self.dummies.shape[1]:
-            return tail
-        shares, swept = self.shares.T, sums.swept.T
-        means = [
-            dense(shares @ (swept @ other_sums.dummies))
-            - dense(shares @ (swept @ other_sums.swept) @ other.shares),
-            shares @ (swept @ other_sums.X),
-        ]
-        return np.vstack([other.products(other_sums, sums.dummies) - np.hstack(means), tail])
+    def products(self, sums: Sums, other: "Within", other_sums: Sums) -> Products:
+        """The products of what `split` would give, which has too many entries to be formed."""
+        left, levels = sums.dummies.T.tocsr(), len(self.swept)
+        across = left @ other_sums.dummies, left @ other_sums.X
+        back = across[1] if other_sums is sums else other_sums.dummies.T @ sums.X
+        # The first regression's columns are the rows of these.
+        B, Z = other.split(Sums(*across))
+        XB, XZ = other.split(Sums(sparse.csr_array(back.T), sums.X.T @ other_sums.X))
+        ZB, ZZ = (sparse.vstack([self._demeaning.T @ a, b]) for a, b in [(B, XB), (Z, XZ)])
+        return Products(B[:levels], Z[:levels], ZB.tocsr(), ZZ.toarray())
 
     def _gram(self) -> Array:
         root = np.sqrt(self.weights)
+        X = self.X * root[:, None]
         if not self.others:
-            scaled = self.X * root[:, None]
-            return scaled.T @ scaled
-        sums = self.sums(sparse.diags_array(root).tocsr())
-        return self.cross(sums, self, sums)
+            return X.T @ X
+        sums = Sums(all_dummies([self.swept, *self.others], root), X)
+        return self.products(sums, self, sums).ZZ
 
     def _standardised(self, targets: Array) -> Array:
-        shares, means = np.split(targets, [self.dummies.shape[1]], axis=1)
+        shares, means = np.split(targets, [self._width], axis=1)
         return np.hstack([shares, (means - self._centre) @ self._rotation])
 
     def _check_identified(self, gram: Array, kept: Indices) -> None:
@@ -158,7 +157,7 @@ class Within:
         moved = np.abs(self.gaps @ null).max(axis=0)
         if not np.any(moved > _UNIDENTIFIED):
             return
-        slopes = self._rotation @ null[self.dummies.shape[1] :, moved.argmax()]
+        slopes = self._rotation @ null[self._width :, moved.argmax()]
         involved = np.abs(slopes) * self.records.X.std(axis=0) > _UNIDENTIFIED
         raise _unidentified(self.records, np.flatnonzero(involved))
 
