@@ -3,7 +3,7 @@
 import resource
 import subprocess
 import sys
-import time
+import timeit
 import warnings
 
 import numpy as np
@@ -210,7 +210,7 @@ def counties():
 
 
 def timed(who, formula):
-    """Print the seconds, and the gigabytes above the input. It runs in a process of its own."""
+    """Print the better of two times, and the gigabytes above the input, in a process of its own."""
     rng, n, k = np.random.default_rng(0), 10_000_000, 100_000
     data = pd.DataFrame({"unit": rng.integers(k, size=n), "year": rng.integers(10, size=n)})
     data["y"] = rng.normal(rng.normal(0, 0.2, k)[data["unit"]] + data["year"] / 10)
@@ -233,9 +233,7 @@ def timed(who, formula):
     run(data[data["unit"] < 100])
     with open("/proc/self/statm") as pages:
         before = int(pages.read().split()[1]) * resource.getpagesize()
-    start = time.perf_counter()
-    run(data)
-    seconds = time.perf_counter() - start
+    seconds = min(timeit.repeat(lambda: run(data), "gc.enable(); gc.collect()", repeat=2, number=1))
     print(seconds, (1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e9)
 
 

@@ -279,6 +279,20 @@ def test_units_may_be_several_columns_or_an_array(pupils):
     assert_allclose(frame.estimate, pupils.groupby("year").score.mean())
 
 
+def test_labels_of_text_are_read_as_elsewhere(pupils):
+    spaced = pupils.assign(year=pupils.year.where(pupils.index > 9, pupils.year + " "))
+    assert ebf.direct_estimates("score ~ 1", spaced, "year").index.tolist() == list("abc")
+    with pytest.raises(ebf.InputError, match="missing in row 0"):
+        ebf.direct_estimates("score ~ 1", pupils, pupils.year.where(pupils.index > 0, ""))
+
+
+def test_means_cannot_give_a_slope_to_what_is_constant_within_units(pupils):
+    data = pupils.assign(tenure=pupils.teacher**0.5)
+    means = data.groupby("teacher")[["tenure", "x"]].mean()
+    with pytest.raises(ebf.InputError, match="collinear with 'tenure', so"):
+        ebf.direct_estimates("score ~ tenure + x", data, "teacher", means=means)
+
+
 def test_no_row_or_unit_vanishes_silently(pupils):
     spoiled = pupils.assign(
         x=pupils.x.where(pupils.teacher != 0), w=pupils.w * (pupils.teacher != 1)

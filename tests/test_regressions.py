@@ -253,6 +253,7 @@ def glm(formula, family):
         (clustered("teacher"), TERM, "clustered on the factor"),
         (clustered("school"), TERM, r"\(1\|school\)"),
         (lambda d: sm.OLS(d.score, d.x).fit(), TERM, "fitted from a formula"),
+        (lambda d: smf.ols("score ~ C(teacher)", d).fit_regularized(), TERM, "no covariance"),
         (lambda d: d, TERM, "fitted from a formula"),
         (feols("score ~ x | teacher", vcov={"CRV1": "teacher"}), TERM, "clustered on the factor"),
         (feols("score ~ x | teacher + school"), TERM, r"\(1\|school\)"),

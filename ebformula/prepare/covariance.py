@@ -38,9 +38,11 @@ class Covariance:
         sources: tuple[Mapping[str, Source], Mapping[str, Source]],
         correlations: Mapping[str, float],
     ) -> "Covariance":
-        """That of two regressions' estimates, whose shocks of one name are correlated."""
+        """That of two regressions, whose shocks of one name are the same, or else correlated."""
         one, other = sources
-        return cls.between(*fits, [(one[k], other[k], correlations[k]) for k in one if k in other])
+        return cls.between(
+            *fits, [(one[k], other[k], correlations.get(k, 1.0)) for k in one if k in other]
+        )
 
     @classmethod
     def between(

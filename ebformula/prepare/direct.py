@@ -92,7 +92,7 @@ def direct_estimates(
     if return_cov and any(each.noise.is_crossed for each in fitted):
         check_dense(len(units) * len(names), "the clusters that span units")
 
-    blocks, scales = _covariances(fitted, len(units))
+    blocks, scales = _covariances([each.noise for each in fitted])
     frames = [each.frame(blocks[a, a], scales[a], units) for a, each in enumerate(fitted)]
     frame = _stack(frames, names) if is_long else frames[0]
     if not return_cov:
@@ -140,24 +140,23 @@ class _Fitted:
         return frame if self.synthetic is None else frame.assign(synthetic=self.synthetic)
 
 
-def _covariances(fitted: list[_Fitted], count: int) -> tuple[Blocks, list[Array]]:
+def _covariances(noises: list[Noise]) -> tuple[Blocks, list[Array]]:
     """The covariance of each pair of outcomes, and the scale of each unit's variance in it."""
-    # A unit is pooled in every outcome or in none, so that its block is a covariance.
-    sound = np.ones(count, dtype=bool)
-    for each in fitted:
-        sound[each.units] &= each.noise.sound()
-    noises = [each.noise for each in fitted]
-    sources = [each.noise.sources(sound[each.units]) for each in fitted]
-    pooled = correlations(noises)
+    if all(each.is_sound() for each in noises):
+        sources, pooled = [each.sandwich() for each in noises], {}
+        scales = [each.spread.ratio for each in noises]
+    else:
+        sources, pooled = [each.modelled() for each in noises], correlations(noises)
+        scales = [each.pooled[0] for each in noises]
     blocks = {
         (a, b): Covariance.across(
             (noises[a].fit, noises[b].fit),
             (sources[a], sources[b]),
             {name: matrix[a, b] for name, matrix in pooled.items()},
         )
-        for a, b in combinations_with_replacement(range(len(fitted)), 2)
+        for a, b in combinations_with_replacement(range(len(noises)), 2)
     }
-    return blocks, [each.noise.scale(sound[each.units]) for each in fitted]
+    return blocks, scales
 
 
 def _stack(frames: list[pd.DataFrame], names: list[str]) -> pd.DataFrame:

@@ -28,8 +28,8 @@ def effects_frame(results: Any, term: str, return_cov: bool = False) -> Any:
 
     The reference level is included, and the result does not depend on how the factor was coded.
     A classical covariance is used as it is. So is a robust or clustered one, if every level has
-    30 degrees of freedom of its own. Otherwise the levels' variances are freed of their bias, and
-    the small levels' are pooled. Shrink the effects with ``"effect ~ 1 | se"``.
+    30 degrees of freedom of its own. Otherwise the levels' variances are freed of their bias and
+    pooled, the small levels' most. Shrink the effects with ``"effect ~ 1 | se"``.
 
     Parameters
     ----------
@@ -76,7 +76,7 @@ def effects_frame(results: Any, term: str, return_cov: bool = False) -> Any:
             f"of {unit.name!r}. Check that it converged, and has rows to spare."
         )
     table = {"effect": effects, "se": np.sqrt(errors.variances), "n": errors.n, "df": errors.df}
-    frame = pd.DataFrame(table, index=unit.levels).reindex(levels).fillna({"n": 0, "df": 0})
+    frame = pd.DataFrame(table, unit.levels, dtype=float).reindex(levels).fillna({"n": 0, "df": 0})
     if return_cov:
         V = labelled(errors.times(np.eye(len(unit))), unit.levels)
         return frame, V.reindex(index=levels, columns=levels, fill_value=0.0)
@@ -145,14 +145,13 @@ def _sandwich(regression: Regression, fit: Within) -> _Errors:
     cells = None if clusters is None else cells_of(fit.unit, clusters)
     shape = likelier_shape(fit) if regression.is_linear else 1 / fit.weights
     noise = Noise(fit, Membership(np.arange(rows), rows, clusters, cells), shape)
-    sound, n, df = noise.sound(), noise.spread.draws.size, noise.spread.df
-    if not sound.all():
+    n, df = noise.spread.draws.size, noise.spread.df
+    if not noise.is_sound():
         noise.warn_if_guessed()
-        covariance = Covariance.of(fit, noise.sources(sound).values())
-        return _Errors.centring(covariance, n, np.where(sound, df, noise.pooled[1]))
+        return _Errors.centring(Covariance.of(fit, noise.modelled().values()), n, noise.pooled[1])
     if regression.covariance is not None:
         return _Errors.stated(regression.covariance, n, df)
-    covariance = Covariance.of(fit, noise.sources(sound, regression.inflation).values())
+    covariance = Covariance.of(fit, noise.sandwich(regression.inflation).values())
     return _Errors.centring(covariance, n, df)
 
 

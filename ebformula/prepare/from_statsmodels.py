@@ -1,5 +1,6 @@
 """Reading a statsmodels fit."""
 
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -23,7 +24,9 @@ def read_statsmodels(results: Any, term: str) -> Regression:
             "effects_frame needs the results of one equation: from statsmodels, fitted from a "
             "formula as by smf.ols, or from pyfixest."
         )
-    terms = Terms(spec)
+    if model.exog is None:
+        raise InputError("effects_frame needs the fit's data. Call it before remove_data().")
+    terms, covariance = Terms(spec), _covariance(results)
     coded, exog = terms.find(term, []), np.asarray(model.exog, dtype=float)
     everyone = coded.grouping(exog)
     given = np.broadcast_to(_prior_weights(model), len(exog))
@@ -58,7 +61,7 @@ def read_statsmodels(results: Any, term: str) -> Regression:
         df=results.df_resid if is_linear and cov_type == "nonrobust" else np.inf,
         scale=results.scale if is_linear else None,
         effects=centred @ np.asarray(results.params)[coded.columns],
-        covariance=centred @ _covariance(results)[coded.columns, coded.columns] @ centred.T,
+        covariance=centred @ covariance[coded.columns, coded.columns] @ centred.T,
     )
 
 
@@ -68,11 +71,7 @@ def _is(thing: Any, *classes: str) -> bool:
 
 
 def _prior_weights(model: Any) -> Array:
-    names = (
-        ["freq_weights", "var_weights"] if _is(model, "GLM") else ["weights"] * _is(model, "WLS")
-    )
-    if _is(model, "GEE"):
-        names = ["weights"]
+    names = ["weights"] if _is(model, "WLS", "GEE") else ["freq_weights", "var_weights"]
     weights = np.ones(1)
     for name in names:
         if (given := getattr(model, name, None)) is not None:
@@ -81,12 +80,14 @@ def _prior_weights(model: Any) -> Array:
 
 
 def _covariance(results: Any) -> Array:
-    try:
-        return np.asarray(results.cov_params())
-    except (AttributeError, ValueError) as error:
-        raise InputError(
-            "The fit has no covariance, as when it is penalised or its Hessian is singular."
-        ) from error
+    with suppress(AttributeError, ValueError):
+        covariance = np.asarray(results.cov_params())
+        if not np.isinf(covariance).any():
+            return covariance
+    raise InputError(
+        "The fit has no covariance, as when it is penalised, its Hessian is singular, or it has a "
+        "parameter for every row. Fit it without a penalty, or with fewer terms."
+    )
 
 
 def _check_bounds(model: Any, y: Array, unit: Grouping) -> None:

@@ -14,6 +14,7 @@ from ebformula.formula.factors import Levels, classify
 from ebformula.formula.operands import read_numbers
 from ebformula.formula.shared_syntax import split_shared
 from ebformula.formula.syntax import Outline
+from ebformula.inputs.columns import normalise
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.messages import listing, refuse, rows_of
 from ebformula.inputs.responses.base import MISSING_CODES
@@ -110,7 +111,10 @@ class Microdata:
         for each in self._names(values) or [values]:
             name = each if isinstance(each, str) else getattr(each, "name", None)
             label = f"{argument}={name!r}" if isinstance(each, str) else argument
-            codes, levels = self.frame.labels(each, label, slice(None))
+            labels = self.frame.per_row(each, label)
+            if labels.dtype.kind in "OU" and (column := normalise(labels)).is_text:
+                labels = column.values
+            codes, levels = self.frame.labels(labels, label, slice(None))
             name = str(name or {"by": "unit"}.get(argument, argument))
             parts.append(Grouping(name, codes, pd.Index(np.asarray(levels), name=name)))
         return Grouping.crossing(parts)

@@ -1,7 +1,8 @@
 """The law of the rows' errors, from which the estimates' covariance follows.
 
-A unit with many draws speaks for itself: its residuals are used as in the sandwich estimator. Any
-other takes the working model, scaled by its variance once that is pooled with the other units'.
+If every unit has many draws, the residuals speak for themselves, as in the sandwich estimator.
+Otherwise the working model is used, scaled by each unit's variance once that is pooled with the
+others'. Large units then keep nearly their own, less what their estimates' noise put into it.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from ebformula.error_models.pooling import Evidence, Pool
 from ebformula.errors import InputError, warn
-from ebformula.numerics.arrays import Array, Indices, Mask
+from ebformula.numerics.arrays import Array, Indices
 from ebformula.prepare.records import Grouping
 from ebformula.prepare.residuals import Source, left_over
 from ebformula.prepare.spread import Spread
@@ -70,18 +71,13 @@ class Noise:
         df = 2 / np.maximum(doubt + pool.level_variance, 2 / spread.df.sum())
         return variance / one_draw, np.maximum(df, spread.df)
 
-    def sound(self) -> Mask:
-        """The units whose own residuals are enough."""
-        sound = (self.spread.df >= ENOUGH) & self.spread.rests_on(_ENOUGH_TERMS)
-        if self.is_crossed:
-            sound &= sound.all() and self._clusters >= _CLUSTERS_PER_UNIT * len(sound)
-        return sound & (sound.any() and not self._leans_on_few(sound))
-
-    def scale(self, sound: Mask) -> Array:
-        """Each unit's variance over the working model's."""
-        return (
-            self.spread.ratio if sound.all() else np.where(sound, self.spread.ratio, self.pooled[0])
-        )
+    def is_sound(self) -> bool:
+        """Whether every unit's own residuals are enough."""
+        spread = self.spread
+        if self.is_crossed and self._clusters < _CLUSTERS_PER_UNIT * len(spread.df):
+            return False
+        is_large = spread.df.min() >= ENOUGH and spread.rests_on(_ENOUGH_TERMS).all()
+        return bool(is_large) and not self._leans_on_few()
 
     def warn_if_guessed(self) -> None:
         """Say so if all the units together say little about the variance."""
@@ -92,23 +88,20 @@ class Noise:
                 "it as known will be too short."
             )
 
-    def sources(self, sound: Mask, inflation: float | None = None) -> dict[str, Source]:
-        """The shocks. The sandwich is multiplied by `inflation`, or else made unbiased."""
-        places, spread, codes = self.places, self.spread, self.fit.unit.codes
-        draws, found = spread.draws, {}
-        if sound.any():
-            stated = draws.unit.sums((draws.share * draws.residual) ** 2)
-            factor = inflation or spread.ratio * spread.working / np.where(sound, stated, 1)
-            loadings = self.fit.residuals * np.sqrt(sound * factor)[codes]
-            found["residual"] = (
-                Source(places.rows, places.count, loadings)
-                if places.clusters is None
-                else Source(places.clusters.codes, len(places.clusters), loadings)
-            )
-        if sound.all():
-            return found
-        scale = (~sound * self.pooled[0])[codes]
-        found["row"] = Source(places.rows, places.count, np.sqrt(scale * spread.row_variances))
+    def sandwich(self, inflation: float | None = None) -> dict[str, Source]:
+        """The residuals as shocks, with their variances multiplied or else made unbiased."""
+        places, spread, draws = self.places, self.spread, self.spread.draws
+        stated = draws.unit.sums((draws.share * draws.residual) ** 2)
+        factor = inflation or (spread.ratio * spread.working / stated)[self.fit.unit.codes]
+        loadings = self.fit.residuals * np.sqrt(factor)
+        if places.clusters is None:
+            return {"residual": Source(places.rows, places.count, loadings)}
+        return {"residual": Source(places.clusters.codes, len(places.clusters), loadings)}
+
+    def modelled(self) -> dict[str, Source]:
+        """The working model's shocks, with the pooled variances."""
+        places, spread, scale = self.places, self.spread, self.pooled[0][self.fit.unit.codes]
+        found = {"row": Source(places.rows, places.count, np.sqrt(scale * spread.row_variances))}
         if places.cells is not None and places.clusters is not None:
             shared, effect = self._shared_part(), scale * spread.cell_variance
             parts = {"cell": (places.cells, 1 - shared), "cluster": (places.clusters, shared)}
@@ -129,10 +122,10 @@ class Noise:
         part = observed / (expected * self.spread.cell_variance) if expected > 1e-9 else 0
         return float(np.clip(part, 0, _MOST_SHARED))
 
-    def _leans_on_few(self, sound: Mask) -> bool:
-        """Whether a large unit's estimate turns on rows that the fit follows: a few movers."""
+    def _leans_on_few(self) -> bool:
+        """Whether an estimate turns on rows that the fit follows: a few movers."""
         fit, clusters = self.fit, self.places.clusters
-        leaning = np.sum(fit.gaps * fit.reach, axis=1) * fit.unit.sums(fit.weights) * sound
+        leaning = np.sum(fit.gaps * fit.reach, axis=1) * fit.unit.sums(fit.weights)
         worst = np.argsort(leaning)[-_PROBES:]
         worst = worst[leaning[worst] > _MOST_FITTED]
         if not len(worst):
@@ -147,13 +140,13 @@ class Noise:
 
 
 def correlations(noises: Sequence[Noise]) -> dict[str, Array]:
-    """For each kind of shock, its correlations across outcomes, pooled over the units."""
+    """For each kind of modelled shock, its correlations across outcomes, pooled over the units."""
     m = len(noises)
     rows, cells = np.eye(m), np.eye(m)
     for a, b in combinations(range(m), 2):
         rows[a, b], cells[a, b] = rows[b, a], cells[b, a] = _correlation(noises[a], noises[b])
     rows, cells = _nearest_correlation(rows), _nearest_correlation(cells)
-    return {"residual": np.ones((m, m)), "row": rows, "cell": cells, "cluster": cells}
+    return {"row": rows, "cell": cells, "cluster": cells}
 
 
 def _correlation(first: Noise, second: Noise) -> tuple[float, float]:

@@ -179,16 +179,16 @@ def _of_cells(fit: Within, draws: Draws, cells: Grouping, shape: Array, observed
     of_rows = cells.sums(fit.weights**2 * shape) / totals**2
     if _are_slopes_negligible(fit, draws):
         between = [draws.expect(of_rows)[1], draws.expect(np.ones(len(cells)))[1]]
-        inside = [fit.weights @ shape - totals @ of_rows, 0.0]
+        inside = [float(fit.weights @ shape - totals @ of_rows), 0.0]
     else:
         for source in Source.of_rows(shape), Source(cells.codes, len(cells), np.ones(len(shape))):
             variances, squares = left_over(fit, source, cells)
             between.append(draws.unit.sums(draws.share**2 * variances))
-            inside.append(squares - totals @ variances)
+            inside.append(squares - float(totals @ variances))
     # Given the cells' variance v, the rows' is alone − leak·v. Cells of one row cannot say.
     alone, leak = 0.0, 0.0
-    if inside[0] > _SPENT * fit.weights @ shape:
-        squares = fit.weights @ (fit.residuals - draws.residual[cells.codes]) ** 2
+    if inside[0] > _SPENT * float(fit.weights @ shape):
+        squares = float(fit.weights @ (fit.residuals - draws.residual[cells.codes]) ** 2)
         alone, leak = squares / inside[0], inside[1] / inside[0]
     slope, df = between[1] - leak * between[0], draws.unit.sums() - 1
     used = (df > 0) & (slope > _SPENT * draws.unit.sums(draws.share**2))

@@ -89,7 +89,7 @@ class Within:
             self.home, y_means = np.zeros(k, dtype=int), np.full(k, mean)
             self.gaps = np.zeros((k, len(overall)))
             self.gaps[:, :k] = overall[:k] - np.eye(k)
-        self._check_identified(gram, kept)
+        self._check_identified(gram, kept, np.atleast_2d(goals - overall))
         self.estimates = y_means - self.gaps @ slopes
         self._slopes, self._intercept = slopes, mean - overall @ slopes
 
@@ -149,12 +149,12 @@ class Within:
         shares, means = np.split(targets, [self._width], axis=1)
         return np.hstack([shares, (means - self._centre) @ self._rotation])
 
-    def _check_identified(self, gram: Array, kept: Indices) -> None:
-        """An aliased column is harmless unless the estimates depend on its coefficient."""
+    def _check_identified(self, gram: Array, kept: Indices, shifts: Array) -> None:
+        """An aliased column is harmless unless estimates or predictions depend on its slope."""
         dropped = np.setdiff1d(np.arange(len(gram)), kept)
         null = -self.inverse @ gram[:, dropped]
         null[dropped, np.arange(len(dropped))] = 1
-        moved = np.abs(self.gaps @ null).max(axis=0)
+        moved = np.abs(np.vstack([self.gaps @ null, shifts @ null])).max(axis=0)
         if not np.any(moved > _UNIDENTIFIED):
             return
         slopes = self._rotation @ null[self._width :, moved.argmax()]
