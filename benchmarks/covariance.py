@@ -34,11 +34,11 @@ def firms_trial(seed, movers):
     """Each firm sends so many workers to the next, on average. Each worker is seen twice."""
     rng = np.random.default_rng(seed)
     first = np.repeat(np.arange(FIRMS), 1 + rng.poisson(movers - 1, FIRMS))
-    firm = np.column_stack([first, (first + 1) % FIRMS]).ravel()
+    moves = np.column_stack([first, (first + 1) % FIRMS])
+    # Five long moves, without which the firms would be a bare ring.
+    firm = np.append(moves, rng.choice(FIRMS, 10, replace=False))
     worker, truth = np.arange(len(firm)) // 2, rng.normal(0, 0.2, FIRMS)
-    # A few long moves, without which the firms would be a bare ring.
-    firm[1:10:2] = rng.choice(FIRMS, 5)
-    wage = rng.normal(truth[firm] + rng.normal(0, 0.5, len(first))[worker], 0.3)
+    wage = rng.normal(truth[firm] + rng.normal(0, 0.5, len(firm) // 2)[worker], 0.3)
     data = pd.DataFrame({"wage": wage, "firm": firm, "worker": worker})
     fitted = pyfixest.feols("wage ~ C(firm) | worker", data, vcov="iid")
     frame, V = ebf.effects_frame(fitted, "C(firm)", return_cov=True)  # noqa: RUF059
