@@ -40,7 +40,14 @@ def design(rng, case):
     """A fitted regression, and the true effects."""
     if case.startswith("HC1"):
         sizes = [1, 1, 2, 3, 5, 10, 20, 40]
-        data, truth = pupils(rng, 1, lambda k: rng.choice(sizes, k), spread=0.3 * ("un" in case))
+        data, truth = pupils(
+            rng, 1, lambda k: rng.choice(sizes, k), spread=0.3 * ("unequal" in case)
+        )
+        if "log-normal" in case:
+            data["score"] = truth[data["teacher"]] + rng.lognormal(size=len(data)) / 2
+        if "binary" in case:
+            truth = 0.15 * np.exp(truth)
+            data["score"], truth = rng.binomial(1, truth[data["teacher"]]), truth - truth.mean()
         return smf.ols("score ~ C(teacher) + x", data).fit(cov_type="HC1"), truth
     if case.startswith("logit"):
         data, truth = pupils(rng, 1, lambda k: rng.integers(25, 60, k))
@@ -87,6 +94,8 @@ def coverage():
     for case in [
         "HC1, 1 to 40 pupils",
         "HC1, and unequal variances",
+        "HC1, and a binary score",
+        "HC1, and log-normal errors",
         "clustered, two classes",
         "clustered, one to four classes",
         "GEE by class, two classes",

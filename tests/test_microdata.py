@@ -305,9 +305,10 @@ def test_no_row_or_unit_vanishes_silently(pupils):
     assert_frame_equal(frame[2:], rest)
 
 
-def test_a_unit_with_no_spread_does_not_pass_for_exact(pupils):
+@pytest.mark.parametrize("formula", ["score ~ 1", "score ~ year"])
+def test_a_unit_with_no_spread_does_not_pass_for_exact(pupils, formula):
     pupils.loc[pupils.teacher == 0, "score"] = 0.1
-    frame, V = ebf.direct_estimates("score ~ 1", pupils, "teacher", weights="w", return_cov=True)
+    frame, V = ebf.direct_estimates(formula, pupils, "teacher", weights="w", return_cov=True)
     assert frame.se[0] == 0
     assert V.loc[0, 0] > 0.5 / frame.n[0]
 

@@ -119,6 +119,14 @@ def test_teachers_with_one_pupil_are_shrunk_and_covered(cov_type):
     assert np.mean(inside) > 0.88
 
 
+def test_levels_with_no_events_do_not_pass_for_precise_in_a_linear_model():
+    data = classes(teachers=100, size=(3, 30))[0]
+    data["score"] = np.random.default_rng(0).binomial(1, 0.1, len(data))
+    fitted = smf.ols("score ~ C(teacher) + x", data).fit(cov_type="HC1")
+    frame = ebf.effects_frame(fitted, TERM)
+    assert_allclose(frame.se, 0.3 / np.sqrt(frame.n), rtol=0.3)
+
+
 @pytest.mark.parametrize("package", ["ols", "gee", "pyfixest"])
 def test_two_clusters_to_a_level_give_unbiased_variances(package):
     data, _ = classes(teachers=300, rooms=2, size=(5, 6), room_sd=1.0)

@@ -87,6 +87,8 @@ class Spread:
         observed = draws.unit.sums((draws.share * draws.residual) ** 2)
         size = fit.unit.sums(np.abs(fit.records.y)) / fit.unit.sums()
         observed[observed * draws.unit.sums() < (_EXACT * size) ** 2] = 0
+        # Where every response is the same, as all 0, the covariates alone make the residuals.
+        observed[_is_constant(fit.records.y, fit.unit)] = 0
         row, cell, variances, expected = (
             _of_rows(fit, draws, shape)
             if cells is None
@@ -153,6 +155,12 @@ def _no_freedom(fit: Within, cells: Grouping | None) -> InputError:
         "the regression uses up, so the sampling variance cannot be estimated. Drop terms, or use "
         "larger units."
     )
+
+
+def _is_constant(y: Array, unit: Grouping) -> Mask:
+    example = np.empty(len(unit))
+    example[unit.codes] = y
+    return unit.sums(np.abs(y - example[unit.codes])) == 0
 
 
 def _whole(values: Array) -> Array:
