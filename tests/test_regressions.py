@@ -182,6 +182,16 @@ def test_few_movers_need_the_covariance(cov_type):
     assert np.mean(errors) < 0.6
 
 
+def test_few_movers_in_pyfixest_give_what_they_give_in_statsmodels():
+    data = movers(schools=6)[0]
+    data["x"] = np.random.default_rng(1).normal(size=len(data))
+    fitted = pyfixest.feols("score ~ x | teacher + school", data, "iid")
+    peer = smf.ols("score ~ 0 + C(teacher) + C(school) + x", data).fit()
+    assert_same(ebf.effects_frame(fitted, "teacher", return_cov=True), contrasts(peer, 30))
+    with pytest.raises(ebf.InputError, match="return_cov=True"):
+        ebf.effects_frame(fitted, "teacher")
+
+
 @pytest.mark.parametrize("sizes", [[50, 50], [1, 100, 100], [2, 2, 2, 300], [1, 5, 25, 125, 625]])
 @pytest.mark.parametrize("signal", [0, 3])
 def test_centring_alone_is_never_refused(sizes, signal):
