@@ -41,16 +41,17 @@ def firms_trial(seed, movers):
     wage = rng.normal(truth[firm] + rng.normal(0, 0.5, len(firm) // 2)[worker], 0.3)
     data = pd.DataFrame({"wage": wage, "firm": firm, "worker": worker})
     fitted = pyfixest.feols("wage ~ C(firm) | worker", data, vcov="iid")
-    frame, V = ebf.effects_frame(fitted, "C(firm)", return_cov=True)  # noqa: RUF059
-    truth, row = truth - truth.mean(), {}
+    frame, V = ebf.effects_frame(fitted, "C(firm)", return_cov=True)
+    truth, noise = truth - truth.mean(), np.linalg.eigvalsh(V)
+    row = {"zero": np.mean(truth**2), "Bayes": np.mean(0.04 * noise / (0.04 + noise))}
     for errors in ["se", "cov(V)"]:
         found = scores(ebf.eb(f"effect ~ 1 | {errors}", frame).fit(), truth)
         row |= {(f"`{errors}`", name): x for name, x in found.items()}
     try:
         ebf.effects_frame(fitted, "C(firm)")
     except ebf.InputError:
-        return row | {"zero": np.mean(truth**2), "refused": True}
-    return row | {"zero": np.mean(truth**2), "refused": False}
+        return row | {"refused": True}
+    return row | {"refused": False}
 
 
 def firms():
@@ -59,6 +60,7 @@ def firms():
         trials = repeat(firms_trial, 100, movers)
         found = table(trials, ["`se`", "`cov(V)`"], trials.zero.mean())
         found["`se`"]["refused"] = f"{trials.refused.mean():.0%}"
+        found["the Bayes rule"] = {"error ratio": f"{trials.Bayes.mean() / trials.zero.mean():.2f}"}
         rows |= {f"{movers}, {name}": figures for name, figures in found.items()}
     show("Firms' effects, with the error over that of guessing zero", rows, "movers a firm, errors")
 

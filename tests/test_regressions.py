@@ -119,6 +119,14 @@ def test_teachers_with_one_pupil_are_shrunk_and_covered(cov_type):
     assert np.mean(inside) > 0.88
 
 
+def test_levels_with_no_events_do_not_pass_for_precise_in_a_linear_model():
+    data = classes(teachers=100, size=(3, 30))[0]
+    data["score"] = np.random.default_rng(0).binomial(1, 0.1, len(data))
+    fitted = smf.ols("score ~ C(teacher) + x", data).fit(cov_type="HC1")
+    frame = ebf.effects_frame(fitted, TERM)
+    assert_allclose(frame.se, 0.3 / np.sqrt(frame.n), rtol=0.3)
+
+
 @pytest.mark.parametrize("package", ["ols", "gee", "pyfixest"])
 def test_two_clusters_to_a_level_give_unbiased_variances(package):
     data, _ = classes(teachers=300, rooms=2, size=(5, 6), room_sd=1.0)
@@ -172,6 +180,16 @@ def test_few_movers_need_the_covariance(cov_type):
         assert_allclose(frame.se, np.linalg.norm(rows - rows.mean(axis=0), axis=1), rtol=0.1)
         errors.append(np.sum((shrink(frame.effect, V)[0] - truth) ** 2) / np.sum(truth**2))
     assert np.mean(errors) < 0.6
+
+
+def test_few_movers_in_pyfixest_give_what_they_give_in_statsmodels():
+    data = movers(schools=6)[0]
+    data["x"] = np.random.default_rng(1).normal(size=len(data))
+    fitted = pyfixest.feols("score ~ x | teacher + school", data, "iid")
+    peer = smf.ols("score ~ 0 + C(teacher) + C(school) + x", data).fit()
+    assert_same(ebf.effects_frame(fitted, "teacher", return_cov=True), contrasts(peer, 30))
+    with pytest.raises(ebf.InputError, match="return_cov=True"):
+        ebf.effects_frame(fitted, "teacher")
 
 
 @pytest.mark.parametrize("sizes", [[50, 50], [1, 100, 100], [2, 2, 2, 300], [1, 5, 25, 125, 625]])

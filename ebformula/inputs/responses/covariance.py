@@ -107,6 +107,9 @@ class WithCovariance(StandardErrors):
         """V's."""
         return self.V.name
 
+    def check(self, observed: Observations, rows: slice | Indices, index: pd.Index) -> None:
+        """Errors that rows share make no scatter, so its size says nothing of V's."""
+
     def observe(self, z: Array, given: Mapping[str, Array], index: pd.Index) -> Observations:
         """V is not read in the rows that have no z."""
         if not (has_z := ~np.isnan(z)).any():
