@@ -10,6 +10,7 @@ from scipy import integrate
 from scipy.optimize import brentq
 
 import ebformula as ebf
+from ebformula.numerics import sparse_ldl
 
 
 @pytest.fixture(params=[0.5, 3.0], ids=["narrow", "wide"])
@@ -130,3 +131,17 @@ def test_bootstrap_memory_does_not_grow_with_the_replicates():
     results = ebf.eb("z ~ 1 | se", ebf.datasets.simulate_xkb(1, 20_000)).fit()
     few, many = (peak_megabytes(lambda r=r: results.bootstrap_mse(r, n_jobs=1)) for r in (40, 400))
     assert many < 1.2 * few
+
+
+@pytest.mark.parametrize("large_front", [10, 10_000])
+def test_the_selected_inverse_is_the_dense_one(monkeypatch, large_front):
+    monkeypatch.setattr(sparse_ldl, "_LARGE_FRONT", large_front)
+    rng, diagonal = np.random.default_rng(0), np.arange(300)
+    rows, columns = np.hstack([rng.integers(300, size=(2, 700)), [diagonal, diagonal]])
+    pattern, matrix = sparse_ldl.Pattern(rows, columns, 300), np.zeros((300, 300))
+    matrix[rows, columns] = rng.uniform(-1, 1, 1000)
+    matrix += matrix.T + 12 * np.eye(300)
+    entries = np.empty(pattern.count)
+    entries[pattern.slots] = matrix[rows, columns]
+    found = pattern.factor(entries).inverse[pattern.slots]
+    np.testing.assert_allclose(found, np.linalg.inv(matrix)[rows, columns], atol=1e-14)

@@ -14,6 +14,8 @@ from scipy import linalg, sparse
 
 from ebformula.numerics.arrays import Array, Indices, Matrix, transpose
 
+_LARGE_FRONT = 700
+
 
 def symmetric_lu(matrix: Matrix, ordered: bool = False) -> Any:
     """SuperLU's factors, with the pivots on the diagonal."""
@@ -62,7 +64,13 @@ class Pattern:
     def schedule(self) -> "_Schedule":
         """The order of the recursion, from the pattern of the factor."""
         laplacian = _laplacian(self.upper, self.lower, self.size)
-        return _Schedule(symmetric_lu(laplacian, ordered=True).L, self.upper, self.lower)
+        L = symmetric_lu(laplacian, ordered=True).L
+        # Where the factor ends in a large block that is mostly full, one dense front is quickest.
+        counts, left = np.diff(L.indptr), np.arange(self.size, 0, -1)
+        if last := left[(counts > _LARGE_FRONT) & (3 * counts > left)].max(initial=0):
+            rows, columns = np.array(np.tril_indices(last), dtype=np.int32) + self.size - last
+            L = abs(L) + sparse.csc_array((np.ones(len(rows)), (rows, columns)), L.shape)
+        return _Schedule(L, self.upper, self.lower)
 
 
 @dataclass(frozen=True, eq=False)
