@@ -272,4 +272,4 @@ def factors():
 
 
 if __name__ == "__main__":
-    main(real_counts, honesty, honesty_of_counts, speed, country, factors)
+    main(country, factors, real_counts, honesty, honesty_of_counts, speed)
