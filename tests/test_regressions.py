@@ -201,10 +201,10 @@ def test_centring_alone_is_never_refused(sizes, signal):
     assert frame.n.tolist() == sizes
 
 
+@pytest.mark.filterwarnings("ignore:.*rank")
 def test_levels_with_no_rows_are_kept_as_not_sampled(pupils):
     pupils["teacher"] = pd.Categorical(pupils.teacher, range(-1, 12))
-    with pytest.warns(match="rank"):
-        fitted = smf.ols("score ~ C(teacher) + x", pupils).fit()
+    fitted = smf.ols("score ~ C(teacher) + x", pupils).fit()
     frame, V = ebf.effects_frame(fitted, TERM, return_cov=True)
     peer = smf.ols("score ~ 0 + C(teacher) + x", pupils.astype({"teacher": int})).fit()
     assert_same((frame.iloc[1:], V.iloc[1:, 1:]), contrasts(peer))

@@ -147,7 +147,10 @@ def both_triangles(first: Indices, second: Indices, values: Any, size: int) -> M
     """The symmetric matrix that has these values at pairs which are each listed once."""
     off = first != second
     rows, columns = np.append(first, second[off]), np.append(second, first[off])
-    return sparse.csc_array((np.append(values, values[off]), (rows, columns)), (size, size))
+    matrix = sparse.csc_array((np.append(values, values[off]), (rows, columns)), (size, size))
+    # Other matrices share these indices, and SuperLU would sort them in place.
+    matrix.sort_indices()
+    return matrix
 
 
 def _laplacian(first: Indices, second: Indices, size: int) -> Matrix:
