@@ -34,4 +34,11 @@ def test_the_examples_run_and_print_sound_results(page, capsys):
 def test_the_readme_shows_its_real_output(capsys):
     run(ROOT / "README.md")
     (shown,) = blocks(ROOT / "README.md", "text")
-    assert shown in capsys.readouterr().out
+    number, printed = r"\d+\.\d+", capsys.readouterr().out.strip().splitlines()
+    for ours, theirs in zip(shown.splitlines(), printed, strict=True):
+        if ours.startswith(("Risk", "Estimated gain")):
+            # These are Monte Carlo figures, and rounding decides which unit gets which draw.
+            found, expected = (list(map(float, re.findall(number, x))) for x in (ours, theirs))
+            assert found == pytest.approx(expected, rel=0.02)
+            ours, theirs = (re.sub(number, "", x) for x in (ours, theirs))
+        assert ours == theirs
