@@ -68,6 +68,12 @@ class Equations:
         return [parameter for term in self.terms for parameter in term.parameters] + own
 
     @property
+    def sizes(self) -> list[int]:
+        """For each parameter, the number of nodes that it governs."""
+        own = [self.n] * self.row_effect
+        return [term.size for term in self.terms for _ in term.parameters] + own
+
+    @property
     def fixed_logdet(self) -> float:
         """What the errors' term adds to log|V|."""
         return 0.0

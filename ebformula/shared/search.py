@@ -28,9 +28,8 @@ class Space:
     def of(cls, equations: Equations, variance: Array) -> "Space":
         """A variance's unit is a small share of the noise in one of its nodes."""
         typical = np.median(variance) / 10
-        sizes = [term.size for term in equations.terms for _ in term.parameters] + [equations.n]
         units, bounds = [], []
-        for parameter, size in zip(equations.parameters, sizes, strict=False):
+        for parameter, size in zip(equations.parameters, equations.sizes, strict=True):
             is_variance = parameter.bounds is None
             units.append(typical * min(size / equations.n, 1) if is_variance else np.nan)
             bounds.append(

@@ -72,11 +72,10 @@ class Doubt:
         fixed = ~space.is_variance & ~space.is_free(parameters)
         covariance = self._covariance(np.where(fixed, 1e30, 0))
         errors = np.sqrt(np.einsum("ab,ac,cb->b", jacobian, covariance, jacobian))
-        sizes = [term.size for term in equations.terms for _ in term.parameters] + [equations.n]
         values, found = estimates(self.best), {}
         for k, parameter in enumerate(equations.parameters):
             if parameter.bounds is None:
-                ends = variance_interval(values[k], errors[k], sizes[k] - 1, alpha)
+                ends = variance_interval(values[k], errors[k], equations.sizes[k] - 1, alpha)
             elif fixed[k]:
                 errors[k], ends = np.nan, (np.nan, np.nan)
             else:
