@@ -30,11 +30,14 @@ from ebformula.posteriors.mixture import MixturePosterior, MixturePrior
 from ebformula.prepare.direct import direct_estimates
 from ebformula.prepare.effects import effects_frame
 from ebformula.prepare.smoothing import smooth_se
-from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
+from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood, Note
 from ebformula.report.plots import plot_comparison
 from ebformula.results.diagnostics import Diagnostics
+from ebformula.results.distribution import Distribution
 from ebformula.results.prediction import Prediction
+from ebformula.results.regression import RegressionResults
 from ebformula.results.results import Results
+from ebformula.results.side_by_side import summary_table
 from ebformula.sample import Sample, Units
 
 __version__ = "0.1.0"
@@ -50,6 +53,7 @@ __all__ = [
     "CrossFit",
     "Details",
     "Diagnostics",
+    "Distribution",
     "EBFormulaError",
     "EBFormulaWarning",
     "EBModel",
@@ -69,8 +73,10 @@ __all__ = [
     "MonM",
     "NormalPosterior",
     "NotAvailableError",
+    "Note",
     "Posterior",
     "Prediction",
+    "RegressionResults",
     "Results",
     "RidgePosterior",
     "Risk",
@@ -88,4 +94,5 @@ __all__ = [
     "plot_comparison",
     "robust_critical_value",
     "smooth_se",
+    "summary_table",
 ]

@@ -31,6 +31,11 @@ class Estimator(ABC):
         return type(self).__name__
 
     @property
+    def description(self) -> str:
+        """What follows "the estimates were made by" in a paper."""
+        return f"the rule {self.name}"
+
+    @property
     def uses_scale(self) -> bool:
         """Whether the method reads `sample.units.W`. If not, a model with `scale=` refuses it."""
         return False
@@ -58,6 +63,16 @@ class Coefficients:
     covariance: Array  # (p, p)
 
 
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """What the coefficients solve: their error is bread·Σ x_i·score_i, to first order."""
+
+    basis: Basis
+    scores: Array  # (n,)
+    weights: Array  # (n,) each score's slope in its prior mean, negated
+    bread: Array  # (p, p)
+
+
 @dataclass(frozen=True)
 class Likelihood:
     """The marginal log-likelihood at the fitted parameters."""
@@ -71,12 +86,22 @@ class Likelihood:
         return None if self.parameters is None else -2 * self.value + penalty * self.parameters
 
 
+class Note(NamedTuple):
+    """What a reader should know, and what a user can do about it, which a paper leaves out."""
+
+    finding: str
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.advice}".strip()
+
+
 @dataclass(frozen=True, eq=False)
 class Details:
     """What a method adds to the summary. Each table maps row labels to values."""
 
     tables: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note | str, ...] = ()
 
 
 class Component(NamedTuple):
@@ -161,7 +186,7 @@ class Fit(ABC):
     @property
     def mse_source(self) -> str:
         """What the summary calls the formula in `mse`."""
-        return "second-order formula"
+        return "a second-order formula"
 
     def generator(self) -> "Fit | None":
         """The fit whose prior the bootstrap draws from; by default, REML's."""
@@ -238,6 +263,10 @@ class Fit(ABC):
 
     def coefficients(self) -> Coefficients | None:
         """The coefficients of a linear prior mean."""
+        return None
+
+    def equation(self) -> Equation | None:
+        """What they solve, for robust standard errors, if each row has a term of its own."""
         return None
 
     def scale_coefficients(self) -> Coefficients | None:

@@ -35,6 +35,10 @@ class Transform(ABC):
     def normal_moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """The mean and variance of inverse(θ), for a normal θ."""
 
+    def variance(self, direct: Array, fitted: Array) -> Array:
+        """The sampling variance of a direct estimate, from that on the fitted scale."""
+        return fitted / self.slope(direct) ** 2
+
     def tame(self, distributions: Distributions, variance: Array, largest: float) -> Distributions:
         """Posteriors whose mean on the reported scale is not set by a far tail."""
         return distributions
@@ -142,6 +146,10 @@ class Arcsine(Transform):
 
     def slope(self, values: Array) -> Array:
         return 0.5 / np.sqrt(values * (1 - values))
+
+    def variance(self, direct: Array, fitted: Array) -> Array:
+        """p(1 − p)/(n − 1), where the fitted variance is 1/4n."""
+        return direct * (1 - direct) / np.maximum(0.25 / fitted - 1, 1)
 
     def inverse(self, values: Array) -> Array:
         return np.sin(np.clip(values, 0, np.pi / 2)) ** 2

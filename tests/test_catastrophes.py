@@ -80,7 +80,7 @@ def test_the_default_fits_a_spread_that_grows(totals):
     assert (frame.mse / totals.x**2)[sampled].mean() == pytest.approx(0.008, rel=0.05)
     assert (frame.mse / totals.x**2)[~sampled].median() == pytest.approx(0.04, rel=0.25)
     assert results.params["x"] == pytest.approx(1, abs=0.03)
-    assert re.search(r"in proportion to \(σ²\)\^(0\.9|1\.0)", results.summary().extra_txt)
+    assert results.details["Growing A"]["power of σ²"] == pytest.approx(1, abs=0.1)
     assert_allclose(results.predict(holed[490:510]), results.fittedvalues[490:510])
 
 

@@ -168,7 +168,7 @@ def test_the_whole_interface(data, method):
     assert new.prior_mean[1] < new.estimate[0] < 5.5
     assert results.benchmark(3.5).fittedvalues.mean() == pytest.approx(3.5)
     assert results.diagnostics().brown.df == 60
-    for name in ("gamma", "shrinkage", "caterpillar", "risk", "residuals", "prior"):
+    for name in ("gamma", "shrinkage", "direct", "cv", "caterpillar", "risk", "residuals", "prior"):
         figure = getattr(results, f"plot_{name}")()
         assert figure.axes[0].has_data()
         pyplot.close(figure)

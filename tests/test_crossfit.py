@@ -201,7 +201,7 @@ def test_new_units_and_the_summary():
     data, new = ebf.datasets.simulate_friedman(500), ebf.datasets.simulate_friedman(500, seed=1)
     results = crossfit(data, formula="z ~ . - truth | se")
     assert np.mean((results.predict(new) - new.truth) ** 2) < 2.7  # the Bayes risk is 2
-    explained = results._fit.details().tables["Signal variance"]["explained out of fold"]
+    explained = results._fit.details().tables["True values"]["share of it explained out of fold"]
     assert explained == pytest.approx(1 - 4 / data.truth.var(), abs=0.07)
 
 

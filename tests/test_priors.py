@@ -222,7 +222,6 @@ def test_a_working_posterior_says_so(data):
     results = ebf.eb("z ~ x | se", data).fit("monm")
     with pytest.warns(ebf.EBFormulaWarning, match="working posterior"):
         results.prob_above(3)
-    assert "working" in str(results.summary())
 
 
 @pytest.mark.parametrize("method", ["npmle", "spike-slab"])

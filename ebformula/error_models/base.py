@@ -44,6 +44,11 @@ class ErrorModel:
         return None
 
     @property
+    def sample_size(self) -> Array | None:
+        """Each unit's draws, trials or exposure, if that was given."""
+        return None
+
+    @property
     def bounds(self) -> tuple[float, float]:
         """The range of θ."""
         return -np.inf, np.inf
@@ -64,9 +69,11 @@ class ErrorModel:
 
     def describe(self) -> str:
         """How the errors were taken, for the summary."""
-        if not self.of_unknown_origin:
-            return "known"
-        return "taken as exact; if estimated from n draws, write estimated(se, n)"
+        return "taken as exact" if self.of_unknown_origin else "known"
+
+    def explain(self) -> str:
+        """The same in a sentence, for a paper."""
+        return "The sampling errors were taken as independent and normal, with known variances."
 
     def calibrate(
         self, z: Array, variance: Array, X: Matrix, basis: Basis | None

@@ -40,6 +40,10 @@ class CorrelatedErrors(ErrorModel):
         largest = self.spectrum.rows[-1].shape[1]
         return f"from a known covariance, in blocks of up to {largest:,} rows"
 
+    def explain(self) -> str:
+        """For a paper."""
+        return "The sampling errors were taken as normal, with a known covariance matrix."
+
     def take(self, rows: slice | Indices) -> Self:
         """With their part of the correlations."""
         if isinstance(rows, slice) and rows == slice(None):

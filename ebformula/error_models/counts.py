@@ -31,6 +31,11 @@ class CountErrors(ErrorModel):
         return Trials(self.family, self.size, self.offset, self.population)
 
     @property
+    def sample_size(self) -> Array:
+        """The trials, or the exposure."""
+        return self.size
+
+    @property
     def bounds(self) -> tuple[float, float]:
         """The range of a rate."""
         return 0.0, self.family.largest_rate
@@ -43,6 +48,13 @@ class CountErrors(ErrorModel):
         """The likelihood."""
         finite = ", from finite populations" * bool(np.isfinite(self.population).any())
         return f"those of {self.family.name} counts{finite}"
+
+    def explain(self) -> str:
+        """For a paper."""
+        finite = " The target was the share in each unit's finite population."
+        return f"The counts were taken as {self.family.name}, given each unit's true rate." + (
+            finite * bool(np.isfinite(self.population).any())
+        )
 
     def calibrate(
         self, z: Array, variance: Array, X: Matrix, basis: Basis | None

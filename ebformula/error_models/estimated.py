@@ -25,6 +25,11 @@ class EstimatedErrors(ErrorModel):
     doubt: Array | float = 0.0  # the posterior variance of each true variance, over its square
 
     @property
+    def sample_size(self) -> Array:
+        """n, which is 0 where the unit was not sampled."""
+        return np.nan_to_num(self.size)
+
+    @property
     def level_variance(self) -> float:
         """The sampling variance of the pool's level."""
         return 0.0 if self.pool is None else self.pool.level_variance
@@ -50,6 +55,17 @@ class EstimatedErrors(ErrorModel):
         events = self.pool.tau_squared * self.df / 2
         freed = ", freed of z's noise" * any(self.pool.slopes[1:])
         return f"estimated{freed}, and pooled by {np.median(1 / (1 + events)):.0%}"
+
+    def explain(self) -> str:
+        """For a paper."""
+        assert self.pool is not None
+        freed = ", after taking out what moved with the unit's own estimate" * any(
+            self.pool.slopes[1:]
+        )
+        return (
+            "The standard errors were themselves estimates, so each unit's variance was pooled "
+            f"with the others' according to its degrees of freedom{freed}."
+        )
 
     def cautious_variance(self, variance: Array) -> Array:
         """At least the unit's own se²: one wild draw makes both a far reading and a large se."""

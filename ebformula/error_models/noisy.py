@@ -29,3 +29,11 @@ class NoisyErrors(ErrorModel):
     def describe(self) -> str:
         """The power."""
         return f"too noisy to take as given; σ² is proportional to (se²)^{self.power:.2f}"
+
+    def explain(self) -> str:
+        """For a paper."""
+        return (
+            "The standard errors varied more than the estimates' scatter allowed, so each sampling "
+            f"variance was taken in proportion to its squared standard error to the power "
+            f"{self.power:.2f}, with the same mean."
+        )

@@ -37,6 +37,7 @@ _WORTHWHILE = 1.0  # the log-likelihood that a Student prior must gain to be a c
 _NARROW = 30.0  # the largest σ², over A + median σ², at which monm is still a candidate
 _SMOOTHING = 0.25
 _CAUTION = 2.0  # standard errors
+_SHOWN = 5e-5  # a smaller weight is rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,11 @@ class Auto(Estimator):
     def name(self) -> str:
         """``"auto"``."""
         return "auto"
+
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return "an average of shrinkage rules, with the weights that minimise its estimated risk"
 
     @property
     def uses_scale(self) -> bool:
@@ -279,7 +285,7 @@ class AutoFit(Fit):
         weights: dict[str, float] = defaultdict(float)
         for weight, fit in zip(self.weights[0], self.fits, strict=True):
             weights[fit.estimator.name] += float(weight)
-        used = {name: weight for name, weight in weights.items() if weight > 0}
+        used = {name: weight for name, weight in weights.items() if weight >= _SHOWN}
         return Details({"Weights": used}, self.fits[0].details().notes)
 
     def _average(self, sample: Sample, part: Callable[[int], Posterior]) -> Posterior:

@@ -15,7 +15,7 @@ from ebformula.estimators.training import Predictor, train, varying_columns
 from ebformula.numerics.arrays import Array, Indices, with_columns
 from ebformula.numerics.parallel import run_jobs
 from ebformula.posteriors.base import LinearPosterior, NormalPosterior, RidgePosterior
-from ebformula.protocol import Details, Estimator, Fit, Labeller
+from ebformula.protocol import Details, Estimator, Fit, Labeller, Note
 from ebformula.sample import Sample, Units
 
 _HEAVY_UNITS = 5_000
@@ -93,6 +93,14 @@ class CrossFit(Estimator):
     def name(self) -> str:
         """``"crossfit"``, with the learner's class if it is not the default."""
         return "crossfit" if self.learner is None else f"crossfit({type(self.learner).__name__})"
+
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "empirical Bayes with cross-fitting (Ignatiadis and Wager 2019), which shrinks each "
+            "fold towards a learner that was trained on the others"
+        )
 
     def bind(self, labeller: Labeller) -> "CrossFit":
         """Take the fold and group labels of the fitted rows."""
@@ -235,14 +243,15 @@ class CrossFitted(Fit):
             signal = float(FayHerriot().fit_constant(flat).A[0])
             left = float(self.generator().A[0, 0])
             if signal > 0:
-                tables["Signal variance"] = {
-                    "total": signal,
-                    "explained out of fold": 1 - left / signal,
+                tables["True values"] = {
+                    "variance": signal,
+                    "share of it explained out of fold": 1 - left / signal,
                 }
         small = min(len(fold.split.test) for fold in self._shrinking) < SAFE_SIZE
-        note = (
+        note = Note(
             f"A fold has fewer than {SAFE_SIZE} units, so these estimates are not sure to beat the "
-            'direct ones. Use fewer folds, or "reml".'
+            "direct ones.",
+            'Use fewer folds, or "reml".',
         )
         return Details(tables, (note,) if small else ())
 

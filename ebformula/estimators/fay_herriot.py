@@ -14,6 +14,19 @@ from ebformula.numerics.compression import Profile
 from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
+_FITTED_BY = {
+    "reml": "restricted maximum likelihood",
+    "ml": "maximum likelihood",
+    "fh": "their method of moments",
+    "prasad-rao": "the method of moments of Prasad and Rao",
+    "dl": "the method of moments of DerSimonian and Laird",
+    "mm": "the method of moments of Xie, Kou and Brown",
+    "amrl": "the adjusted restricted likelihood of Li and Lahiri",
+    "ampl": "the adjusted profile likelihood of Li and Lahiri",
+    "amrl-yl": "the adjusted restricted likelihood of Yoshimori and Lahiri",
+    "ampl-yl": "the adjusted profile likelihood of Yoshimori and Lahiri",
+}
+
 
 @dataclass(frozen=True)
 class FayHerriot(Estimator):
@@ -49,6 +62,14 @@ class FayHerriot(Estimator):
     def name(self) -> str:
         """The name of the estimator of A."""
         return self.variance
+
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "empirical Bayes under a normal prior, as in Fay and Herriot (1979), fitted by "
+            f"{_FITTED_BY[self.variance]}"
+        )
 
     @property
     def uses_scale(self) -> bool:

@@ -26,6 +26,14 @@ class GrowingVariance(Estimator):
         """``"reml, growing A"``."""
         return "reml, growing A"
 
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "empirical Bayes under a normal prior whose variance grows as a power of the sampling"
+            " variance, fitted by restricted maximum likelihood"
+        )
+
     def fit(self, sample: Sample) -> "GrowingFit":
         """Start from the best constant A."""
         W = np.column_stack([np.ones(sample.n), np.log(sample.variance)])
@@ -83,6 +91,6 @@ class GrowingFit(LocationScaleFit):
         """What was changed, and why."""
         note = (
             "The effects spread more widely where the standard errors are larger, so the data "
-            f"reject one A for all units. A was fitted in proportion to (σ²)^{self.line[0, 1]:.2f}."
+            "reject one A for all units. A was fitted in proportion to a power of σ²."
         )
-        return Details(notes=(note,))
+        return Details({"Growing A": {"power of σ²": float(self.line[0, 1])}}, (note,))

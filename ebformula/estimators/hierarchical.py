@@ -43,6 +43,14 @@ class HierarchicalBayes(Estimator):
         """``"hb"``."""
         return "hb"
 
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "hierarchical Bayes under a normal model, with flat priors on its coefficients and "
+            "variance"
+        )
+
     def fit(self, sample: Sample) -> Fit:
         """Lay Gauss-Legendre nodes in log(A + min σ²) over the posterior's mass."""
         freedom = stein_freedom(sample, self.name)
@@ -120,8 +128,8 @@ class HierarchicalFit(RegressionFit):
 
     @property
     def mse_source(self) -> str:
-        """``"posterior variance"``."""
-        return "posterior variance"
+        """What `mse` is."""
+        return "the posterior variance"
 
     def mse(self, rows: Sample | None) -> Array:
         """The posterior variance. Without a z of its own, a unit has one only if n > p + 4."""

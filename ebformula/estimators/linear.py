@@ -8,7 +8,7 @@ import numpy as np
 
 from ebformula.errors import InputError
 from ebformula.numerics.arrays import Array
-from ebformula.protocol import Coefficients, Fit
+from ebformula.protocol import Coefficients, Equation, Fit
 from ebformula.sample import Sample
 
 
@@ -34,6 +34,17 @@ class RegressionFit(Fit):
     def coefficients(self) -> Coefficients:
         """β and its covariance."""
         return self._coefficients
+
+    def equation(self) -> Equation | None:
+        """A likelihood's: by Tweedie's formula, the score in the prior mean is (z − θ̂)/σ²."""
+        sample, posterior = self.sample, self.posterior()
+        if sample.units.is_joint or posterior.prior_variance is None:
+            return None
+        weights = 1 / (posterior.prior_variance + sample.variance)
+        scores = (sample.z - posterior.mean) / sample.variance
+        if posterior.linear is not None:
+            scores = weights * (sample.z - posterior.prior_mean)
+        return Equation(self.basis_for(sample), scores[0], weights[0], self.covariance())
 
     @cached_property
     def _coefficients(self) -> Coefficients:

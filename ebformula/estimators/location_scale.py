@@ -11,7 +11,7 @@ from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.columns import Coordinates
 from ebformula.posteriors.base import NormalPosterior
-from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
+from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood, Note
 from ebformula.sample import Sample
 
 _MAX_LOG = 200.0  # keeps exp() finite however far α runs
@@ -19,10 +19,11 @@ _ROUNDS = 100
 _MOST_TILTED = 5  # coefficients; two more starts for each would cost too much beyond this
 LOOSE = 30.0  # a standard error of log A at which the maximum is as good as at infinity
 PRIOR_SD = 2.0
-PENALISED = (
+PENALISED = Note(
     "The likelihood is greatest where some units have A = 0, so the scale coefficients have no "
     "finite estimate. They were drawn towards one A, by a prior with a standard deviation of "
-    f"{PRIOR_SD:g} on log A. A simpler scale formula may do better."
+    f"{PRIOR_SD:g} on log A.",
+    "A simpler scale formula may do better.",
 )
 
 

@@ -1,7 +1,7 @@
 """Semiparametric SURE: any shrinkage that does not fall as σ² rises (Xie, Kou and Brown 2012)."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -40,6 +40,14 @@ class MonM(Estimator):
         """``"monm"``."""
         return "monm"
 
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "shrinkage towards least squares, by the rising function of the sampling variance "
+            "that minimises Stein's unbiased estimate of risk (Xie, Kou and Brown 2012)"
+        )
+
     def fit(self, sample: Sample) -> Fit:
         """Fit β, then the steps."""
         by_variance = sample.units.variance_order
@@ -70,6 +78,14 @@ class Mon(Estimator):
     def name(self) -> str:
         """``"mon"``."""
         return "mon"
+
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "shrinkage by a rising function of the sampling variance, chosen with the prior mean "
+            "to minimise Stein's unbiased estimate of risk (Xie, Kou and Brown 2012)"
+        )
 
     def fit(self, sample: Sample) -> "MonotoneFit":
         """Descend from every start, and keep the best."""
@@ -185,20 +201,20 @@ class MonotoneFit(TunedFit):
         """One less the step."""
         return 1 - self.sample.units.variance_order.read(self.steps, variance)[0]
 
-    def covariance(self) -> Array:
-        """The sandwich, scaled by a bootstrap where the weights are noisy enough to matter.
+    @cached_property
+    def inflation(self) -> float:
+        """By a bootstrap, where the weights are noisy enough to matter.
 
-        A joint fit chooses its weights from the residuals, which the sandwich ignores: with 50
+        A joint fit chooses its weights from the residuals, which a sandwich ignores: with 50
         units it is about 15% too narrow.
         """
-        covariance = super().covariance()
-        if not (self.joint and covariance.size and self.sample.n <= _NOISY_WEIGHTS):
-            return covariance
+        if not (self.joint and self.beta.size and self.sample.n <= _NOISY_WEIGHTS):
+            return 1.0
         truth = FayHerriot().fit_constant(self.sample).predict(self.sample)
         (actual, stated), _ = Replication(100).average(
             partial(self._errors, truth), self.sample, 0, "covariance"
         )
-        return covariance * max(actual / stated, 1)
+        return float(max(actual / stated, 1))
 
     def _errors(self, truth: NormalPosterior, noise: Noise) -> Array:
         """Each replicate's squared error in Xβ, and what the sandwich says that it should be."""

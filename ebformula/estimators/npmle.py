@@ -18,7 +18,7 @@ from ebformula.numerics.simplex import mixture_weights
 from ebformula.posteriors.base import BayesPosterior, Posterior
 from ebformula.posteriors.counts import CountPosterior
 from ebformula.posteriors.mixture import MixturePosterior, MixturePrior, Tail
-from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
+from ebformula.protocol import Coefficients, Details, Equation, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
 MAX_GRID = 5_000
@@ -65,6 +65,14 @@ class NPMLE(Estimator):
     def name(self) -> str:
         """``"npmle"``."""
         return "npmle"
+
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "empirical Bayes under the nonparametric maximum-likelihood prior (Kiefer and "
+            "Wolfowitz 1956)"
+        )
 
     @property
     def uses_scale(self) -> bool:
@@ -211,6 +219,10 @@ class NPMLEFit(FlexibleFit):
         """The normal model's."""
         return self.normal.coefficients()
 
+    def equation(self) -> Equation | None:
+        """What those solve."""
+        return self.normal.equation()
+
     def scale_coefficients(self) -> Coefficients | None:
         """The normal model's, for log s²."""
         return self.normal.scale_coefficients()
@@ -221,6 +233,5 @@ class NPMLEFit(FlexibleFit):
         return Likelihood(float(value), None)
 
     def details(self) -> Details:
-        """The size of the support, and how close the likelihood is to its maximum."""
-        figures = {"support points": self.shape.weights.size, "duality gap": max(self.gap, 0)}
-        return Details({"Nonparametric prior": figures})
+        """The size of the support."""
+        return Details({"Nonparametric prior": {"support points": self.shape.weights.size}})

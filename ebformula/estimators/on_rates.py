@@ -11,7 +11,7 @@ from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.numerics.arrays import Array
 from ebformula.posteriors.base import Posterior
 from ebformula.posteriors.counts import trials_of
-from ebformula.protocol import Coefficients, Details, Estimator, Fit
+from ebformula.protocol import Coefficients, Details, Equation, Estimator, Fit
 from ebformula.sample import Sample
 
 _UNITS_PER_COLUMN = 5  # with fewer, a pilot with covariates would follow each unit's own count
@@ -34,6 +34,11 @@ class OnRates(Estimator):
     def name(self) -> str:
         """The base's name: to its user it is the same method."""
         return self.base.name
+
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return f"{self.base.description}, applied to the rates"
 
     def fit(self, sample: Sample) -> Fit:
         """Fit the pilot to the first response, and the base to them all."""
@@ -119,6 +124,10 @@ class RateFit(Fit):
     def coefficients(self) -> Coefficients | None:
         """The base's, for the link of the mean rate."""
         return self.inner.coefficients()
+
+    def equation(self) -> Equation | None:
+        """What those solve."""
+        return self.inner.equation()
 
     def scale_coefficients(self) -> Coefficients | None:
         """The base's, on the working scale."""

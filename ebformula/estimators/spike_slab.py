@@ -40,6 +40,14 @@ class SpikeSlab(Estimator):
         return "spike-slab"
 
     @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "empirical Bayes under a prior that mixes a point mass with a normal law, fitted by "
+            "penalised likelihood"
+        )
+
+    @property
     def uses_scale(self) -> bool:
         """``scale=`` gives the chance of a null."""
         return True

@@ -56,6 +56,11 @@ class StudentT(Estimator):
         """``"student"``."""
         return "student"
 
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return "empirical Bayes under a Student-t prior, fitted by penalised likelihood"
+
     def fit(self, sample: Sample) -> "StudentFit":
         """Climb from the median regression, and a scale that outliers cannot inflate."""
         normal, basis = FayHerriot().fit_constant(sample), sample.units.basis

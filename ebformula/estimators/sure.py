@@ -16,7 +16,7 @@ from ebformula.numerics.arrays import Array
 from ebformula.numerics.compression import Profile
 from ebformula.numerics.search import Curve
 from ebformula.posteriors.base import LinearPosterior, RidgePosterior
-from ebformula.protocol import Details, Estimator, Fit
+from ebformula.protocol import Details, Equation, Estimator, Fit, Note
 from ebformula.sample import Sample
 
 
@@ -31,7 +31,20 @@ class WeightedFit(RegressionFit):
     def covariance(self) -> Array:
         """The sandwich for these weights, with Var z = A + σ² at REML's A."""
         total = FayHerriot().fit_constant(self.sample).A + self.sample.variance
-        return self.sample.units.basis.sandwich(self.weights(), total)[0]
+        return self.sample.units.basis.sandwich(self.weights(), total)[0] * self.inflation
+
+    def equation(self) -> Equation:
+        """That of weighted least squares."""
+        basis, weights = self.sample.units.basis, self.weights()
+        bread = basis.gram(weights).factor().inverse()[0] * self.inflation**0.5
+        return Equation(
+            basis, (weights * (self.sample.z - self.trend(self.sample)))[0], weights[0], bread
+        )
+
+    @property
+    def inflation(self) -> float:
+        """The factor by which noise in the weights raises the variance of β."""
+        return 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +63,10 @@ class TunedFit(WeightedFit):
         stakes = self.sample.units.weigh(self.sample.variance)
         if self.sample.n < 10 or (share := stakes.max() / stakes.sum()) < 1 / 3:
             return Details()
-        note = (
+        note = Note(
             f"One unit has {share:.0%} of all the sampling variance, so it all but decides how "
-            'this rule is tuned. Use "auto", or say whose errors matter with loss_weights=.'
+            "this rule is tuned.",
+            'Use "auto", or say whose errors matter with loss_weights=.',
         )
         return Details(notes=(note,))
 
@@ -98,6 +112,14 @@ class Sure1(Estimator):
         """``"sure1"``."""
         return "sure1"
 
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "shrinkage towards least squares, with the prior variance that minimises Stein's "
+            "unbiased estimate of risk (Xie, Kou and Brown 2012)"
+        )
+
     def fit(self, sample: Sample) -> "SureFit":
         """Fit β, then search for A."""
         units = sample.units.loss_compression
@@ -134,6 +156,14 @@ class Sure2(Estimator):
     def name(self) -> str:
         """``"sure2"``."""
         return "sure2"
+
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "shrinkage whose prior mean and variances together minimise Stein's unbiased estimate"
+            " of risk (Xie, Kou and Brown 2012)"
+        )
 
     def takes_shared(self, counts: bool) -> bool:
         """With normal errors. SURE then tunes every variance and correlation."""
@@ -191,6 +221,11 @@ class JamesStein(Estimator):
     def name(self) -> str:
         """``"james-stein"``."""
         return "james-stein"
+
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return "the positive-part James-Stein rule, which shrinks every unit by one factor"
 
     def fit(self, sample: Sample) -> Fit:
         """Fit β, and size the residuals."""

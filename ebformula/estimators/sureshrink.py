@@ -33,6 +33,14 @@ class SureShrink(Estimator):
         """``"sureshrink"``."""
         return "sureshrink"
 
+    @property
+    def description(self) -> str:
+        """For a paper."""
+        return (
+            "soft thresholding, at the threshold that minimises Stein's unbiased estimate of risk"
+            " (Donoho and Johnstone 1995)"
+        )
+
     def fit(self, sample: Sample) -> Fit:
         """Try every standardised residual, and zero: SURE rises between them."""
         beta, residuals = ordinary_fit(sample)

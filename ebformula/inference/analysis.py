@@ -117,6 +117,15 @@ class SubsetAnalysis:
         return self.analysis.fit.stated_prior(self.rows) or own
 
     @cached_property
+    def normal_variance(self) -> Array:
+        """The A that the normal model states."""
+        normal = self.analysis.normal
+        stated = normal.stated_prior(self.rows)
+        A = stated.variance if stated else normal.at(self.rows).prior_variance
+        assert A is not None
+        return A
+
+    @cached_property
     def true_posterior(self) -> BayesPosterior:
         """The posterior under the generator's prior, which is the truth in the bootstrap."""
         generator = self.analysis.generator

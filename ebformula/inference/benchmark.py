@@ -9,7 +9,7 @@ from scipy import sparse
 from ebformula.errors import InputError
 from ebformula.inference.analysis import SubsetAnalysis
 from ebformula.inference.estimates import Estimates, Replicates
-from ebformula.inference.joint import batches, posterior_draws
+from ebformula.inference.joint import all_draws, enough_draws
 from ebformula.inference.replicates import Noise, Replication
 from ebformula.inference.risk import Risk, RiskProbe
 from ebformula.numerics.arrays import Array, Indices, Matrix
@@ -17,7 +17,7 @@ from ebformula.posteriors.base import Posterior
 from ebformula.protocol import Fit
 
 METHODS = ("difference", "ratio", "mse")
-_DRAWS, _MOST_DRAWS = 10_000_000, 5_000  # rows × draws, and draws, that are cheap enough
+_LEAST_DRAWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +46,8 @@ class Regions:
         With shared terms, where refits are slow, it is taken over joint posterior draws instead.
         """
         if estimates.analysis.fit.sample.units.is_joint:
-            count = max(replication.reps, min(_DRAWS // len(self.codes), _MOST_DRAWS))
-            total = np.zeros(1)
-            for noise in batches(estimates, count, replication.seed):
-                truth = posterior_draws(estimates, noise)
+            count, total = enough_draws(estimates, replication.reps), np.zeros(1)
+            for truth in all_draws(estimates, count, replication.seed):
                 total = total + (self.add(estimates.against(truth) - truth) ** 2).sum(axis=0)
             return total / count
         sample, task = estimates.analysis.fit.sample, partial(self._squared_error, estimates)
@@ -69,6 +67,7 @@ class Benchmarked(Estimates):
     regions: Regions
     targets: Array  # (G,)
     method: str
+    exact: bool  # whether the targets are the truth
 
     def __post_init__(self) -> None:
         estimate = self.source.estimate
@@ -89,8 +88,10 @@ class Benchmarked(Estimates):
 
     @property
     def adjustment(self) -> str:
-        """The method's name."""
-        return self.method
+        """The method, and what becomes of the MSE."""
+        if self.exact:
+            return f"by {self.method}, to exact figures; the MSE allows for what they fix"
+        return f"by {self.method}; the MSE includes the squared adjustment"
 
     @cached_property
     def parts(self) -> list[SubsetAnalysis]:
@@ -104,13 +105,40 @@ class Benchmarked(Estimates):
 
     @cached_property
     def mse(self) -> Array:
-        """The source's MSE plus the squared adjustment (You, Rao and Dick 2004)."""
+        """The source's MSE plus the squared adjustment (You, Rao and Dick 2004).
+
+        Exact targets instead take away each row's share of its region's error.
+        """
+        if self.exact:
+            return self.source.mse * self._errors[0]
         return self.source.mse + (self.estimate - self.source.estimate) ** 2
 
+    @cached_property
+    def _errors(self) -> tuple[Array, Array]:
+        """Over joint draws, each row's MSE after over that before, and each region's before."""
+        count, sums = enough_draws(self, _LEAST_DRAWS), []
+        for truth in all_draws(self, count, seed=0):
+            before = self.source.against(truth)
+            errors = before - truth, self._meet_truth(before, truth) - truth
+            sums.append([(x**2).sum(axis=0) for x in (*errors, self.regions.add(errors[0]))])
+        before, after, of_regions = (
+            np.sum(each, axis=0) / count for each in zip(*sums, strict=True)
+        )
+        return np.divide(after, before, out=np.ones(len(after)), where=before > 0), of_regions
+
+    @property
+    def surprise(self) -> Array:
+        """How far each region is from its target, in the model's own standard errors."""
+        gaps = self.targets - self.regions.add(self.source.estimate)
+        return np.abs(gaps) / np.sqrt(np.maximum(self._errors[1], 1e-300))
+
     def interval(self, alpha: float, kind: str) -> Array:
-        """Intervals that hold whether it is the model or the target that is right."""
+        """Intervals that hold whether the model or the target is right, unless that is known."""
         ends, shift = self.source.interval(alpha, kind), self.estimate - self.source.estimate
-        ends = ends + np.stack([np.minimum(shift, 0), np.maximum(shift, 0)])
+        if self.exact:
+            ends = self.estimate + np.sqrt(self._errors[0]) * (ends - self.source.estimate)
+        else:
+            ends = ends + np.stack([np.minimum(shift, 0), np.maximum(shift, 0)])
         return np.clip(ends, *self.layout.observations.bounds)
 
     def report(self, posteriors: list[Posterior]) -> Array:
@@ -120,6 +148,11 @@ class Benchmarked(Estimates):
     def replicate(self, noise: Noise) -> Replicates:
         """Benchmark each replicate, to a target as far from its truth as ours is from the model."""
         draws = self.source.replicate(noise)
+        if self.exact:
+            # The target follows the truth itself, which can then no longer be integrated out.
+            own = noise.on(self.analysis.fit.sample).free(len(self.estimate))
+            truth = draws.truth + np.sqrt(draws.variance) * own
+            draws = Replicates(draws.estimate, truth, np.zeros((1, len(self.estimate))))
         return Replicates(
             self._meet_truth(draws.estimate, draws.truth), draws.truth, draws.variance
         )
@@ -130,7 +163,7 @@ class Benchmarked(Estimates):
 
     def _meet_truth(self, estimate: Array, truth: Array) -> Array:
         gap = self.targets - self.regions.add(self.source.estimate)
-        return self._meet(estimate, self.regions.add(truth) + gap)
+        return self._meet(estimate, self.regions.add(truth) + gap * (not self.exact))
 
     def risk(self, replication: Replication) -> Risk:
         """The risk with the adjustment repeated in each refit, and the targets taken as given."""

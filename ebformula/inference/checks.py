@@ -4,11 +4,12 @@ import numpy as np
 
 from ebformula.inference.analysis import SubsetAnalysis
 from ebformula.inference.precision import ChiSquareTest
-from ebformula.numerics.arrays import Array, Matrix
+from ebformula.numerics.arrays import Array, Matrix, bulk
 from ebformula.numerics.mixtures import Mixture
 from ebformula.posteriors.base import Posterior
 
 _SHAPIRO_LIMIT = 5_000  # the largest sample for which its p-value is accurate
+_BINS, _DRAWN = 160, 1_000  # for a picture of the prior, and the units that it averages over
 
 
 def standardised_residuals(part: SubsetAnalysis) -> Array:
@@ -51,18 +52,23 @@ def sure_curve(posterior: Posterior) -> tuple[Array, Array]:
     return A, (b**2 @ squares + (1 - 2 * b) @ (units.nodes * units.count)) / sample.n
 
 
-def prior_histogram(part: SubsetAnalysis, offset: Array, direct: Array) -> tuple[Array, Array]:
-    """Bins that suit the direct estimates, and the share of the fitted prior in each."""
-    low, high = np.quantile(direct, [0.001, 0.999] if len(direct) > 1000 else [0, 1])
-    margin = 0.05 * (high - low) or np.sqrt(part.posterior.sample.variance.mean())
-    edges = np.linspace(low - margin, high + margin, int(np.clip(2 * len(direct) ** 0.5, 12, 70)))
+def prior_density(part: SubsetAnalysis, offset: Array, direct: Array) -> tuple[Array, Array]:
+    """Fine bins over the bulk of the direct estimates, and the fitted prior's density in each."""
+    low, high = bulk(direct, np.sqrt(part.posterior.sample.variance.mean()))
+    edges = np.linspace(low, high, _BINS + 1)
 
     def above(prior: Mixture, rows: slice) -> Array:
-        tails = [(prior.weights * prior.above(edge - offset[rows])).sum() for edge in edges]
-        return np.array(tails)[:, None]
+        some = slice(None, None, len(direct) // _DRAWN + 1)
+        weights, means, variances = np.broadcast_arrays(
+            prior.weights, prior.means + offset[rows], prior.variances
+        )
+        thinned = Mixture(weights[..., some], means[..., some], variances[..., some])
+        tails = [(thinned.weights * thinned.above(edge)).sum() for edge in edges]
+        return np.array([*tails, thinned.weights.sum()])[:, None]
 
     priors = part.posterior.priors() or part.true_posterior.priors()
-    return edges, -np.diff(priors.map(above).sum(axis=1)) / len(direct)
+    *tails, count = priors.map(above).sum(axis=1)
+    return edges, -np.diff(tails) / count / np.diff(edges)
 
 
 def moran(values: Array, neighbours: Matrix) -> tuple[float, float]:

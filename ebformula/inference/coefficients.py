@@ -1,21 +1,52 @@
 """Standard errors and Wald tests of coefficients, on the user's own columns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from ebformula.errors import InputError
 from ebformula.inference.precision import ChiSquareTest
-from ebformula.numerics.arrays import Array
-from ebformula.protocol import Coefficients
+from ebformula.inference.sandwich import Sandwich
+from ebformula.numerics.arrays import Array, Indices
+from ebformula.protocol import Coefficients, Equation
+
+MAX_ROBUST_CELLS = 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class CoefficientEstimates:
-    """Coefficients, mapped back from the coordinates in which they were computed."""
+    """Coefficients, mapped back from the coordinates in which they were computed.
+
+    Attributes
+    ----------
+    source : Coefficients
+    freedom : callable, optional
+        The degrees of freedom of contrasts in those coordinates. Without it tests are normal.
+    doubts : mapping
+        For a coefficient that is a ratio, its variance were the truth t lower: a polynomial in t.
+    """
 
     source: Coefficients
+    freedom: Callable[[Array], Array] | None = None
+    doubts: Mapping[int, Array] = field(default_factory=dict)
+
+    @classmethod
+    def robust(
+        cls, source: Coefficients, equation: Equation, clusters: Indices | None
+    ) -> "CoefficientEstimates":
+        """With the covariance that the scores themselves show."""
+        (n,), p = equation.scores.shape, len(source.values)
+        if n * p > MAX_ROBUST_CELLS:
+            raise InputError(
+                f"Robust errors for {n:,} rows × {p:,} coefficients are past the limit of "
+                f"{MAX_ROBUST_CELLS:,}. Write a large factor as (1|factor) instead."
+            )
+        X = equation.basis.times(np.eye(p)).T
+        sandwich = Sandwich.of(X, equation.weights, clusters)
+        influence = sandwich.totals(X * equation.scores[:, None]) @ equation.bread
+        return cls(replace(source, covariance=influence.T @ influence), sandwich.freedom)
 
     @cached_property
     def values(self) -> Array:
@@ -32,6 +63,43 @@ class CoefficientEstimates:
     def se(self) -> Array:
         """Their standard errors."""
         return np.sqrt(self.covariance.diagonal())
+
+    def df(self, matrix: Array) -> Array:
+        """The degrees of freedom of each row of Rβ."""
+        if self.freedom is None:
+            return np.full(len(matrix), np.inf)
+        return self.freedom(self._in_coordinates(matrix))
+
+    @cached_property
+    def _own_df(self) -> Array:
+        if self.freedom is None:
+            return np.full(len(self.values), np.inf)
+        return self.df(np.eye(len(self.values)))
+
+    @property
+    def pvalues(self) -> Array:
+        """Two-sided, for each coefficient being zero."""
+        from scipy.special import stdtr
+
+        se = self.se
+        for k, doubt in self.doubts.items():
+            se[k] = np.polynomial.polynomial.polyval(self.values[k], doubt) ** 0.5
+        return 2 * stdtr(self._own_df, -np.abs(self.values / se))
+
+    def interval(self, alpha: float) -> Array:
+        """The (2, p) ends. Those of a ratio are Fieller's, and infinite if it may be anything."""
+        from scipy.special import stdtrit
+
+        reach, sides = stdtrit(self._own_df, 1 - alpha / 2), np.array([[-1], [1]])
+        ends = self.values + sides * reach * self.se
+        for k, doubt in self.doubts.items():
+            constant, slope, bend = reach[k] ** 2 * doubt
+            root = np.sqrt(max(slope**2 + 4 * constant * (1 - bend), 0))
+            gaps = (
+                (sides[:, 0] * root - slope) / (2 - 2 * bend) if bend < 1 else np.inf * sides[:, 0]
+            )
+            ends[:, k] = self.values[k] + gaps
+        return ends
 
     def contrast(self, matrix: Array) -> tuple[Array, Array]:
         """Rβ and its standard errors."""
@@ -54,10 +122,3 @@ class CoefficientEstimates:
 
     def _in_coordinates(self, matrix: Array) -> Array:
         return matrix @ self.source.coordinates.restore(np.eye(len(self.values))).T
-
-
-def two_sided(statistics: Array) -> Array:
-    """Normal p-values."""
-    from scipy.special import ndtr
-
-    return 2 * ndtr(-np.abs(statistics))

@@ -1,5 +1,6 @@
 """Decisions from the posterior: exceedance probabilities, ranks, and signs."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from ebformula.errors import InputError, check_count, check_probability
 from ebformula.inference.analysis import SubsetAnalysis
 from ebformula.inference.estimates import Estimates
-from ebformula.inference.joint import batches, posterior_draws
+from ebformula.inference.intervals import variance_se
+from ebformula.inference.joint import all_draws, enough_draws
 from ebformula.layout import Subset
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces
 from ebformula.numerics.mixtures import Distributions, Mixture
@@ -15,6 +17,7 @@ from ebformula.numerics.mixtures import Distributions, Mixture
 # The χ² distance below which moving a component onto the threshold would go unnoticed. For a
 # normal prior it is reached when A + (m − threshold)² is 2.8 standard errors of A.
 _UNNOTICED = 8.0
+_UNSTRATIFIED = 400  # joint draws, which give a chance to within 0.025
 
 
 def prob_above(estimates: Estimates, threshold: float) -> Array:
@@ -48,11 +51,9 @@ def ranks(estimates: Estimates, alpha: float, seed: int) -> Array:
     known = np.flatnonzero(~np.isnan(estimates.estimate))
     if not len(known):
         return np.full((3, len(estimates.estimate)), np.nan)
-    count = int(np.clip(4e6 // len(known), 100, 4000))
-    if estimates.analysis.fit.sample.units.is_joint:
-        draws = np.vstack([posterior_draws(estimates, x) for x in batches(estimates, count, seed)])
-    else:
-        draws = _stratified_draws(estimates, count, np.random.default_rng(seed))
+    count = _draw_count(len(known))
+    first, *rest = _ordering_draws(estimates, count, seed)
+    draws = np.vstack([first, *rest]) if rest else first
     for batch in np.array_split(draws, -(-draws.size // 2**20) if len(known) < 10**4 else count):
         batch[:, known] = rankdata(-batch[:, known], axis=1)
     table = np.full((3, draws.shape[1]), np.nan)
@@ -61,6 +62,58 @@ def ranks(estimates: Estimates, alpha: float, seed: int) -> Array:
         ordered = np.sort(draws[:, known[rows]].T, axis=1)
         table[:, known[rows]] = ordered.mean(axis=1), ordered[:, tail], ordered[:, -1 - tail]
     return table
+
+
+def prob_top(estimates: Estimates, share: float, lowest: bool, seed: int) -> Array:
+    """Each row's chance of being in that share of the rows with an estimate. Ties split a place."""
+    check_probability("share", share)
+    check_count("seed", seed, 0)
+    chances = np.where(np.isnan(estimates.estimate), np.nan, 0)
+    if not len(known := np.flatnonzero(chances == 0)):
+        return chances
+    places, count = share * len(known), _draw_count(len(known))
+    if estimates.analysis.fit.sample.units.is_joint:
+        count = max(count, _UNSTRATIFIED)
+    for draws in _ordering_draws(estimates, count, seed):
+        for rows in pieces(len(draws), len(known), least=1):
+            values = draws[rows][:, known] * (1 if lowest else -1)
+            last = np.partition(values, int(places), axis=1)[:, int(places), None]
+            inside, tied = values < last, values == last
+            left = (places - inside.sum(axis=1)) / tied.sum(axis=1)
+            chances[known] += (inside.sum(axis=0) + left @ tied) / count
+    return np.minimum(chances, 1)
+
+
+def sum_se(estimates: Estimates, weights: Array, seed: int) -> float:
+    """The posterior standard deviation of a weighted sum of the true values."""
+    check_count("seed", seed, 0)
+    rows, count = np.flatnonzero(weights), enough_draws(estimates, _UNSTRATIFIED // 2)
+    sums = np.concatenate([x[:, rows] @ weights[rows] for x in all_draws(estimates, count, seed)])
+    return float(
+        np.hypot(
+            sums.std(), estimates.gather(0.0, partial(_with_A, estimates))[rows] @ weights[rows]
+        )
+    )
+
+
+def _with_A(estimates: Estimates, subset: Subset, part: SubsetAnalysis) -> Array:
+    """How estimates move with one standard error of A, which pulls all high readings one way."""
+    fitted, own = part.analysis.fitted.normal_posterior, part.normal_posterior
+    se = variance_se(fitted.A + fitted.sample.variance)
+    in_gamma = np.minimum((1 - own.gamma) * se / (own.A + own.sample.variance), 0.5)
+    shift, centre = in_gamma * (own.sample.z - own.prior_mean), own.mean + subset.offset
+    return estimates.reported(centre + shift / 2) - estimates.reported(centre - shift / 2)
+
+
+def _draw_count(rows: int) -> int:
+    return int(np.clip(4e6 // rows, 100, 4000))
+
+
+def _ordering_draws(estimates: Estimates, count: int, seed: int) -> Iterable[Array]:
+    """Batches of draws, on any rising scale."""
+    if estimates.analysis.fit.sample.units.is_joint:
+        return all_draws(estimates, count, seed)
+    return [_stratified_draws(estimates, count, np.random.default_rng(seed))]
 
 
 def _stratified_draws(estimates: Estimates, count: int, rng: np.random.Generator) -> Array:
@@ -88,7 +141,7 @@ def _laws(estimates: Estimates) -> list[tuple[Indices, Distributions, Array]]:
 
 def _tails(estimates: Estimates, threshold: float, cautious: bool) -> Array:
     """P(θ > threshold) and P(θ < threshold), as (2, N)."""
-    cut, (rest, own) = _on_fitted_scale(estimates, threshold), estimates.direct_rows
+    cut, (rest, own) = on_fitted_scale(estimates, threshold), estimates.direct_rows
     default = np.full((2, len(estimates.layout.status)), np.nan)
     direct = Mixture(np.ones(1), own.z[0], own.variance)
     default[:, rest] = direct.above(cut), direct.reflect().above(-cut)
@@ -126,7 +179,8 @@ def _subset_tails(cut: Array, cautious: bool, subset: Subset, part: SubsetAnalys
     return (1 - null) * part.distributions().map(tails, cost=4) + null * of_nulls
 
 
-def _on_fitted_scale(estimates: Estimates, threshold: float) -> Array:
+def on_fitted_scale(estimates: Estimates, threshold: float) -> Array:
+    """A threshold for the estimates, checked and transformed."""
     transform = estimates.layout.observations.transform
     low, high = estimates.layout.observations.bounds
     if not hasattr(threshold, "__float__") or np.ndim(threshold) or not low < threshold < high:

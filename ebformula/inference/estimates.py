@@ -9,7 +9,7 @@ import numpy as np
 from ebformula.errors import check_choice, check_probability
 from ebformula.inference.analysis import Analysis, SubsetAnalysis
 from ebformula.inference.intervals import KINDS
-from ebformula.inference.replicates import Noise, Replication
+from ebformula.inference.replicates import Noise, Replication, default_reps
 from ebformula.inference.risk import Risk, RiskProbe
 from ebformula.layout import Layout, Subset
 from ebformula.numerics.arrays import Array, Indices
@@ -53,7 +53,7 @@ class Estimates:
         known = np.where(np.isnan(observed.z), np.nan, 1)
         mse = observed.se**2 * known
         if rest.errors.revises_variances:
-            mse[rows] = rest.variance * self._inverse_slope(observed.direct[rows]) ** 2
+            mse[rows] = self.reported_variance(observed.direct[rows], rest.variance)
         return observed.direct * known, mse
 
     @cached_property
@@ -118,11 +118,12 @@ class Estimates:
 
     @property
     def prior_variance(self) -> Array:
-        """Each row's A, where it has one."""
+        """Each row's A or, if the method has none, the normal model's."""
 
         def own(_: Subset, part: SubsetAnalysis) -> Array:
-            A = part.prior.variance
-            return np.full((1, 1), np.nan) if A is None else A
+            if self.analysis.fitted.prior.variance is None:
+                return part.normal_variance
+            return np.full((1, 1), np.nan) if part.prior.variance is None else part.prior.variance
 
         return self.gather(np.nan, own)
 
@@ -204,6 +205,11 @@ class Estimates:
         """The average squared error of the shrunk rows."""
         return RiskProbe.of(self.analysis.fit, replication).risk()
 
+    @cached_property
+    def usual_risk(self) -> Risk:
+        """The same, with the default replicates."""
+        return self.risk(Replication(default_reps(self.analysis.fit.sample.n)))
+
     def _squared_error(self, rows: slice | Indices, noise: Noise) -> Array:
         return self.replicate(noise).squared_error()[:, rows]
 
@@ -235,9 +241,10 @@ class Estimates:
         """Values on the fitted scale, offsets included, mapped back and held in range."""
         return np.clip(self._inverse(values), *self.layout.observations.bounds)
 
-    def _inverse_slope(self, direct: Array) -> Array | float:
+    def reported_variance(self, direct: Array, variance: Array) -> Array:
+        """Sampling variances on the fitted scale, mapped back at these direct estimates."""
         transform = self.layout.observations.transform
-        return 1.0 if transform is None else 1 / transform.slope(direct)
+        return variance if transform is None else transform.variance(direct, variance)
 
     def _inverse(self, values: Array) -> Array:
         transform = self.layout.observations.transform

@@ -136,3 +136,8 @@ def _upper_end(mixture: Mixture, tail: float) -> Array:
         enough = (mixture.weights * mixture.above(middle[:, None])).sum(axis=1) <= tail
         low, high = np.where(enough, low, middle), np.where(enough, middle, high)
     return high
+
+
+def variance_se(total: Array) -> float:
+    """The standard error of an efficient estimate of A, given each unit's A + σ²."""
+    return float(total.min() * np.sqrt(2 / np.sum((total.min() / total) ** 2)))

@@ -1,5 +1,7 @@
 """Joint draws of the true values: each row's own posterior, tied by the error that rows share."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ebformula.inference.estimates import Estimates
@@ -7,15 +9,22 @@ from ebformula.inference.replicates import Noise
 from ebformula.numerics.arrays import Array, pieces
 
 _CELLS = 10_000_000  # in one batch of draws
+_MOST_DRAWS = 5_000
 
 
-def batches(estimates: Estimates, count: int, seed: int) -> list[Noise]:
-    """The streams of so many draws, in batches of bounded memory."""
+def enough_draws(estimates: Estimates, least: int) -> int:
+    """As many draws as are cheap, and at least `least`."""
+    return max(least, min(_CELLS // len(estimates.layout.status), _MOST_DRAWS))
+
+
+def all_draws(estimates: Estimates, count: int, seed: int) -> Iterator[Array]:
+    """So many joint draws, a batch at a time."""
     size = max(_CELLS // max(len(estimates.layout.status), 1), 1)
-    return [Noise(seed, range(k, min(k + size, count))) for k in range(0, count, size)]
+    for k in range(0, count, size):
+        yield _draws(estimates, Noise(seed, range(k, min(k + size, count))))
 
 
-def posterior_draws(estimates: Estimates, noise: Noise) -> Array:
+def _draws(estimates: Estimates, noise: Noise) -> Array:
     """(R, N), on the scale that is reported. A row with no estimate has NaN."""
     from scipy.special import ndtr
 

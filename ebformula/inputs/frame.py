@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,13 @@ class Frame:
         if isinstance(self._source, pd.DataFrame):
             return self._source[key]
         return _from_foreign(_foreign(self._source).get_column(key))
+
+    def with_column(self, name: str, values: Array) -> "Frame":
+        """The same table with one more column of numbers, in place of any of that name."""
+        other = copy(self)
+        other._converted = self._converted | {name: Column(values)}
+        other.names = self.names + [name] * (name not in self.names)
+        return other
 
     def near_miss(self, name: str) -> str | None:
         """A column whose name differs only in case, spaces or punctuation."""

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ebformula.errors import InputError
 from ebformula.inputs.columns import Column, normalise
+from ebformula.inputs.messages import listing
 from ebformula.numerics.arrays import Indices
 
 
@@ -40,3 +42,15 @@ class Coder:
         if (new := codes < 0).any():
             codes[new] = len(self.known) + labels[new].factorize(sort=True)[0]
         return codes
+
+
+def locate(known: pd.Index, labels: pd.Index, what: str) -> Indices:
+    """Each label's place among the `known` ones, whatever their dtypes; −1 if it has none."""
+    if known.nlevels == labels.nlevels == 1:
+        known, labels = as_labels(known.to_series()), as_labels(labels.to_series())
+    if not known.is_unique:
+        raise InputError(
+            f"The labels of {what} repeat ({listing(known[known.duplicated()].unique(), 3)}), so "
+            "rows cannot be matched to them. Give each its own."
+        )
+    return known.get_indexer(labels)

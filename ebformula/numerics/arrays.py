@@ -15,9 +15,9 @@ Matrix: TypeAlias = Any  # a two-dimensional array, dense or scipy.sparse CSR
 _CELLS = 2**17
 
 
-def pieces(n: int, width: int = 1) -> list[slice]:
+def pieces(n: int, width: int = 1, least: int = 128) -> list[slice]:
     """Split n rows, each of which needs `width` numbers of working memory."""
-    step = max(_CELLS // max(width, 1), 128)
+    step = max(_CELLS // max(width, 1), least)
     return [slice(start, min(start + step, n)) for start in range(0, n, step)]
 
 
@@ -46,3 +46,12 @@ def with_columns(X: Matrix, columns: Array) -> Matrix:
     if isinstance(X, np.ndarray):
         return np.hstack([X, columns])
     return sparse.hstack([X, sparse.csr_array(columns)], format="csr")
+
+
+def bulk(values: Array, least: float = 1.0) -> tuple[float, float]:
+    """A range for a picture: all the values, but for any that would squeeze the rest."""
+    low, high = np.quantile(values, [0.1, 0.9])
+    reach = 0.9 * (high - low) or np.inf
+    low, high = max(values.min(), low - reach), min(values.max(), high + reach)
+    margin = 0.03 * (high - low) or least
+    return float(low - margin), float(high + margin)

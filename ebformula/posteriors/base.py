@@ -150,6 +150,10 @@ class BayesPosterior(Posterior, ABC):
     def priors(self) -> Distributions:
         """Each unit's prior, component for component with `distributions`."""
 
+    def fitted_priors(self) -> Distributions:
+        """The same as they were fitted: without any guarding tail, and for counts on the link."""
+        return self.priors()
+
     @abstractmethod
     def simulate(self, draws: Draws) -> Array:
         """Draw responses from the prior and the error model."""

@@ -157,6 +157,10 @@ class CountPosterior(BayesPosterior):
         """Each unit's prior for its rate."""
         return self._in_cells(self.prior, None, np.ones((1, self.sample.n)))
 
+    def fitted_priors(self) -> Distributions:
+        """Each unit's prior for its link, less any offset."""
+        return self.prior.distributions(with_tail=False)
+
     def _in_cells(self, prior: MixturePrior, z: Array | None, stretch: Array) -> Distributions:
         """A narrow normal for each cell of each component, drawn in so as to keep the variance."""
 

@@ -155,6 +155,10 @@ class MixturePosterior(BayesPosterior):
         """Each unit's prior."""
         return self.prior.distributions(with_tail=self.sample.observed)
 
+    def fitted_priors(self) -> Distributions:
+        """The same, without the tail."""
+        return self.prior.distributions(with_tail=False)
+
     def simulate(self, draws: Draws) -> Array:
         """Draw the effects, then the errors."""
         effects = self.prior.draw(draws)

@@ -5,12 +5,14 @@ import html
 import io
 import re
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
-from ebformula.report.tables import Table
+from ebformula.protocol import Note
+from ebformula.report.tables import Table, finding
 
 _WIDTH = 88
 _LATEX = {
@@ -27,6 +29,7 @@ _LATEX = {
     "σ": r"$\sigma$",
     "χ": r"$\chi$",
     "²": r"$^2$",
+    "×": r"$\times$",
 }
 # A spreadsheet would run a cell that starts so, unless it is a plain number.
 _FORMULA = re.compile(r"(?![-+]?[\d.]+(e[-+]?\d+)?%?$)\s*[=+\-@]")
@@ -48,7 +51,7 @@ class SafeTable(SimpleTable):
 
     def __init__(self, table: Table) -> None:
         self.plain = table
-        self.cells = [[" ".join(cell.split()) for cell in row] for row in table.all_rows()]
+        self.cells = table.cells()
         super().__init__(self.cells, title=table.title)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,7 +86,7 @@ class SafeTable(SimpleTable):
     def as_latex_tabular(self, center: bool = True, **_: Any) -> str:
         """A tabular that needs the booktabs package."""
         count = len(self.cells[0])
-        lines = [" & ".join(map(_latex, row)) + r" \\" for row in self.cells]
+        lines = [" & ".join(map(_latex, row)) + r" \\" for row in self.plain.cells(finding)]
         lines.insert(1 if self.plain.header else 0, r"\midrule")
         columns = "r" * (count - 1) if self.plain.header else r"p{0.6\linewidth}"
         title = rf"\multicolumn{{{count}}}{{l}}{{\textbf{{{_latex(self.plain.title)}}}}} \\"
@@ -105,9 +108,9 @@ class SafeTable(SimpleTable):
 class SafeSummary(Summary):
     """Tables, then notes."""
 
-    def __init__(self, tables: list[Table], notes: list[str]) -> None:
+    def __init__(self, tables: list[Table], notes: Sequence[Note | str]) -> None:
         self.tables, self.notes = [SafeTable(table) for table in tables], notes
-        self.extra_txt = "\n".join(notes) or None
+        self.extra_txt = "\n".join(map(str, notes)) or None
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -119,15 +122,15 @@ class SafeSummary(Summary):
 
     def as_html(self) -> str:
         """For a notebook."""
-        notes = [f"<p>Note: {html.escape(note)}</p>" for note in self.notes]
+        notes = [f"<p>Note: {html.escape(str(note))}</p>" for note in self.notes]
         return "\n".join([*(table.as_html() for table in self.tables), *notes])
 
     def as_latex(self) -> str:
-        """For a paper that loads booktabs."""
-        notes = [f"Note: {_latex(note)}" for note in self.notes]
+        """For a paper that loads booktabs. It leaves out the advice."""
+        notes = [f"Note: {_latex(finding(note))}" for note in self.notes]
         return "\n\n".join([*(table.as_latex_tabular() for table in self.tables), *notes])
 
     def as_csv(self) -> str:
         """For a spreadsheet."""
-        notes = _csv([["Note", note] for note in self.notes])
+        notes = _csv([["Note", str(note)] for note in self.notes])
         return "\n".join([*(table.as_csv() for table in self.tables), notes])

@@ -1,10 +1,12 @@
 """Plain tables of text, and how numbers are written in them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+
+from ebformula.protocol import Note
 
 
 def number(value: float) -> str:
@@ -24,11 +26,11 @@ class Table:
     """Rows of text, each starting with its label."""
 
     title: str
-    rows: list[list[str]]
+    rows: Sequence[Sequence[Note | str]]
     header: list[str] | None = None
 
     @classmethod
-    def of_facts(cls, title: str, facts: Mapping[str, str | None]) -> "Table":
+    def of_facts(cls, title: str, facts: Mapping[str, Note | str | None]) -> "Table":
         """A label and a value on each line. None is left out."""
         return cls(title, [[label, text] for label, text in facts.items() if text is not None])
 
@@ -45,9 +47,15 @@ class Table:
         ]
         return cls(title, rows, ["", *frame.columns])
 
-    def all_rows(self) -> list[list[str]]:
-        """The header, if there is one, and the rows."""
-        return [self.header, *self.rows] if self.header else self.rows
+    def cells(self, write: Callable[[Note | str], str] = str) -> list[list[str]]:
+        """The header, if there is one, and the rows, each cell on one line."""
+        rows = [self.header, *self.rows] if self.header else self.rows
+        return [[" ".join(write(cell).split()) for cell in row] for row in rows]
+
+
+def finding(note: Note | str) -> str:
+    """What a paper says of it."""
+    return note if isinstance(note, str) else note.finding
 
 
 def distinct_names(names: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ from ebformula.inputs.messages import listing, refuse
 from ebformula.inputs.neighbours import Neighbours
 from ebformula.numerics.mixtures import normal_quantile
 from ebformula.report.tables import Table, number, p_value
+from ebformula.results.publication import variation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,23 +58,18 @@ class Diagnostics:
     @classmethod
     def of(cls, estimates: Estimates, index: pd.Index, cv_threshold: float) -> "Diagnostics":
         """Run the checks."""
-        part, observed = estimates.analysis.fitted, estimates.layout.observations
+        part = estimates.analysis.fitted
         fitted = checks.standardised_residuals(part)
         residuals = pd.Series(np.nan, index=index, name="residual")
         residuals.iloc[estimates.layout.subsets[0].positions] = fitted
         outlying = np.abs(residuals.to_numpy()) > normal_quantile(0.05 / len(fitted))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            cv = {
-                "direct": np.sqrt(estimates.unshrunk[1]) / np.abs(observed.direct),
-                "estimate": np.sqrt(estimates.mse) / np.abs(estimates.estimate),
-            }
         return cls(
             residuals,
             *checks.normality(fitted),
             residuals[outlying],
             checks.brown_test(part),
             estimates.analysis.precision_test,
-            pd.DataFrame(cv).set_axis(index),
+            pd.DataFrame(variation(estimates)).set_axis(index),
             cv_threshold,
         )
 

@@ -1,15 +1,21 @@
-"""The `plot_*` methods: each gathers its arrays and hands them to `report.plots`."""
+"""The `plot_*` methods: each gathers its arrays and hands them to `report`."""
 
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
+from ebformula.errors import InputError, check_choice, check_probability
 from ebformula.inference import checks
 from ebformula.inputs.reader import Reader
+from ebformula.numerics.arrays import Array
 from ebformula.protocol import Fit
-from ebformula.report import plots
+from ebformula.report import maps, plots, unit_plots
 from ebformula.report.tables import distinct_names
+from ebformula.results.geography import map_panels
 from ebformula.results.prediction import Prediction
+from ebformula.results.publication import variation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,21 +39,82 @@ class PlotMembers(Prediction):
         return plots.gamma_curves(curves, variance, units, ax)
 
     def plot_shrinkage(self, ax: "Axes | None" = None) -> "Figure":
-        """A line from each direct estimate to its shrunken one."""
-        estimates = self._estimates
-        columns = {
-            "direct": estimates.unshrunk[0],
-            "estimate": estimates.estimate,
-            "gamma": estimates.gamma,
-        }
-        return plots.shrinkage(self._frame(columns).dropna(), self._reader.response.z_name, ax)
+        """A line from each direct estimate to its shrunken one, for at most 40 units."""
+        return unit_plots.shrinkage(self._pairs(), self._name, ax)
+
+    def plot_direct(self, ax: "Axes | None" = None) -> "Figure":
+        """The shrunken estimates against the direct ones."""
+        return unit_plots.against_direct(self._pairs(), self._name, ax)
+
+    def plot_cv(self, threshold: float = 0.2, ax: "Axes | None" = None) -> "Figure":
+        """Each unit's coefficient of variation before and after, and how many are under a limit."""
+        check_probability("threshold", threshold)
+        cv = self._frame(variation(self._estimates)).dropna(subset="estimate")
+        return unit_plots.variation(cv, threshold, ax)
 
     def plot_caterpillar(
         self, alpha: float = 0.05, interval: str = "robust", ax: "Axes | None" = None
     ) -> "Figure":
-        """The estimates in order, with the intervals of `summary_frame`."""
+        """The estimates in order, with the intervals of `summary_frame`, named by the index."""
         frame = self.summary_frame(alpha, interval).dropna(subset="estimate")
-        return plots.caterpillar(frame, self._reader.response.z_name, 1 - alpha, ax)
+        return unit_plots.caterpillar(frame, self._name, 1 - alpha, ax)
+
+    def plot_map(
+        self,
+        shapes: Any,
+        show: str | Sequence[str] = "estimate",
+        above: float | None = None,
+        area: Any = None,
+        by: Any = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """A map, or several on one scale of colours. Areas without a value are grey.
+
+        Parameters
+        ----------
+        shapes : GeoDataFrame or GeoSeries
+            Indexed by area, or with a column named as `area` is.
+        show : str or list of str
+            ``"estimate"``, ``"direct"``, ``"prior_mean"``, ``"rmse"``, ``"cv"`` or ``"gamma"``.
+        above : float, optional
+            Show instead the chance that the true value exceeds this.
+        area : str or array_like, optional
+            Each row's area. By default, the data's index.
+        by : str or array_like, optional
+            Each row's panel, such as its year.
+        """
+        if above is None:
+            shown = {name: self._column(name) for name in np.atleast_1d(show).tolist()}
+            label = self._name
+        elif show == "estimate":
+            shown, label = {"": self.prob_above(above).to_numpy()}, f"chance of exceeding {above:g}"
+        else:
+            raise InputError("above= maps a chance, so it takes no show=. Drop one.")
+        geometry, panels, across = map_panels(shapes, self._reader.frame, shown, area, by)
+        return maps.choropleths(geometry, panels, across, label, above is not None, ax)
+
+    def _column(self, name: str) -> Array:
+        estimates = self._estimates
+        columns: dict[str, Callable[[], Array]] = {
+            "estimate": lambda: estimates.estimate,
+            "direct": lambda: estimates.unshrunk[0],
+            "prior_mean": lambda: estimates.prior_mean,
+            "rmse": lambda: np.sqrt(estimates.mse),
+            "cv": lambda: variation(estimates)["estimate"],
+            "gamma": lambda: estimates.gamma,
+        }
+        check_choice("show", name, tuple(columns))
+        return columns[name]()
+
+    def _pairs(self) -> pd.DataFrame:
+        return self._frame({k: self._column(k) for k in ("direct", "estimate", "gamma")}).dropna()
+
+    @property
+    def _name(self) -> str:
+        """What is estimated: for counts, a rate."""
+        response = self._reader.response
+        is_count = {"trials", "exposure"} & set(response.labels)
+        return f"{response.z_name} / {response.error_name}" if is_count else response.z_name
 
     def plot_risk(self, ax: "Axes | None" = None) -> "Figure":
         """SURE as a function of A, about this fit's prior mean."""
@@ -70,7 +137,7 @@ class PlotMembers(Prediction):
         layout, analysis = self._estimates.layout, self._estimates.analysis
         transform, subset = layout.observations.transform, layout.subsets[0]
         direct = layout.observations.z[subset.positions]
-        edges, mass = checks.prior_histogram(analysis.fitted, subset.offset, direct)
-        label = self._reader.response.z_name + (f" ({transform.name} scale)" if transform else "")
+        edges, density = checks.prior_density(analysis.fitted, subset.offset, direct)
+        label = self._name + (f" ({transform.name} scale)" if transform else "")
         source = "" if analysis.has_prior else f" (from {analysis.generator.estimator.name})"
-        return plots.prior(edges, mass, direct, label, source, ax)
+        return plots.prior(edges, density, direct, label, source, ax)

@@ -8,7 +8,7 @@ import pandas as pd
 from ebformula.errors import InputError, check_count, warn
 from ebformula.inference import decisions
 from ebformula.inference.estimates import Estimates
-from ebformula.inference.joint import batches, posterior_draws
+from ebformula.inference.joint import all_draws
 from ebformula.layout import Status
 from ebformula.numerics.arrays import Array
 
@@ -116,6 +116,12 @@ class Prediction:
         self._qualify()
         return self._frame(dict(zip(["rank", "ci_lower", "ci_upper"], table, strict=True)))
 
+    def prob_top(self, share: float = 0.1, lowest: bool = False, seed: int = 0) -> pd.Series:
+        """Each unit's posterior chance of being in the top `share`, or with `lowest` the bottom."""
+        chances = decisions.prob_top(self._estimates, share, lowest, seed)
+        self._qualify()
+        return self._series(chances, "prob_top")
+
     def sample(self, draws: int = 1000, seed: int = 0) -> pd.DataFrame:
         """Joint posterior draws of the true values: a row for each row, a column for each draw.
 
@@ -129,7 +135,7 @@ class Prediction:
                 f"{draws:,} draws of {len(self._index):,} rows are past the limit of "
                 f"{_MOST_DRAWN:,} values. Take fewer at a time, with other seeds."
             )
-        parts = [posterior_draws(self._estimates, x) for x in batches(self._estimates, draws, seed)]
+        parts = list(all_draws(self._estimates, draws, seed))
         self._qualify()
         return pd.DataFrame(np.vstack(parts).T, index=self._index, copy=False)
 

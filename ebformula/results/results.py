@@ -1,29 +1,31 @@
 """The results of a fit."""
 
+from collections.abc import Mapping
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ebformula.errors import InputError, check_choice, check_probability, warn
-from ebformula.inference.benchmark import METHODS, Benchmarked
+from ebformula.errors import InputError, check_probability, warn
 from ebformula.inference.estimates import Estimates
 from ebformula.inference.precision import ChiSquareTest
 from ebformula.inference.replicates import FULL_REPS, Replication, default_reps
 from ebformula.inference.risk import Risk
-from ebformula.inputs.messages import refuse
 from ebformula.inputs.reader import Reader
 from ebformula.numerics.arrays import Array
-from ebformula.results.coefficients import RegressionMembers
-from ebformula.results.components import components_table
 from ebformula.results.diagnostics import Diagnostics
+from ebformula.results.paragraph import methods_paragraph
 from ebformula.results.plotting import PlotMembers
+from ebformula.results.population import PopulationMembers
 from ebformula.results.prediction import Prediction
-from ebformula.results.regions import read_regions, read_targets
+from ebformula.results.prior import PriorMembers
+from ebformula.results.publication import LIMITS, flags, gains, variation
+from ebformula.results.regions import RegionMembers
 from ebformula.results.summarise import summarise
 
 
-class Results(RegressionMembers, PlotMembers):
+class Results(PriorMembers, RegionMembers, PopulationMembers, PlotMembers):
     """A fitted model. Per-unit values are Series on the input's index, in the input's order.
 
     A quantity that the method does not have raises `NotAvailableError`. Results can be pickled,
@@ -57,69 +59,6 @@ class Results(RegressionMembers, PlotMembers):
         return self._fit.converged
 
     @property
-    def prior_variance(self) -> float | pd.Series:
-        """A: a float, or a Series where it varies by unit.
-
-        For ``james-stein``, ``monm`` and ``mon`` it is the A that each unit's γ implies. With
-        shared terms it is the variance of each row's θ given every z but its own.
-        """
-        own = self._estimates.analysis.fitted.prior.variance
-        if own is None:
-            raise self._lacks("prior variance. See gamma_curve()")
-        if own.size == 1:
-            return float(own[0, 0])
-        return self._series(self._estimates.prior_variance, "prior_variance")
-
-    @property
-    def prior_variance_se(self) -> float:
-        """The standard error of a Fay-Herriot estimate of A."""
-        if (se := self._fit.prior_variance_se()) is None:
-            raise self._lacks("standard error for A")
-        return se
-
-    def prior_variance_interval(self, alpha: float = 0.05) -> tuple[float, float]:
-        """The profile-likelihood interval for A or, from ``hb``, the credible interval."""
-        check_probability("alpha", alpha)
-        if (ends := self._fit.prior_variance_interval(alpha)) is None:
-            raise self._lacks('interval for A. Use "reml" or "hb"')
-        return ends
-
-    @property
-    def variance_components(self) -> pd.DataFrame:
-        """A row for each variance and correlation: ``estimate``, ``se``, and a 95% interval.
-
-        ``A`` is the variance of each row's own effect. What the method does not give is NaN.
-        """
-        if (table := components_table(self._estimates.analysis, 0.05)) is None:
-            raise self._lacks("variance components. See prior_variance or gamma_curve()")
-        return table
-
-    @property
-    def random_effects(self) -> dict[str, pd.DataFrame]:
-        """Each shared term's fitted effects, with ``estimate`` and ``se``, indexed by its labels.
-
-        Several effects within a group have their names as a last level of the index.
-        """
-        analysis, tables = self._estimates.analysis, {}
-        if not (terms := self._fit.sample.units.shared):
-            raise self._lacks("random effects: the formula has no shared terms")
-        found = self._fit.term_effects() or analysis.normal.term_effects()
-        for term, labels, (effects, se) in zip(
-            terms, self._reader.effect_labels, found, strict=True
-        ):
-            names = [each.name for each in term.parameters if each.bounds is None]
-            table = pd.DataFrame({"estimate": effects[:, 0], "se": se[:, 0]}, labels)
-            if len(names) > 1:
-                columns = [name.removeprefix(f"{term.name}: ") for name in names]
-                both = {
-                    k: pd.DataFrame(x, labels, columns).stack()
-                    for k, x in [("estimate", effects), ("se", se)]
-                }
-                table = pd.DataFrame(both)
-            tables[term.name if len(names) > 1 else names[0]] = table
-        return tables
-
-    @property
     def resid(self) -> pd.Series:
         """z less the prior mean, on the scale that was fitted."""
         return self._series(self._estimates.residuals, "resid")
@@ -148,7 +87,57 @@ class Results(RegressionMembers, PlotMembers):
     def summary(self, alpha: float = 0.05) -> Any:
         """A statsmodels ``Summary``: print it, or use ``as_html``, ``as_latex`` or ``as_csv``."""
         check_probability("alpha", alpha)
-        return summarise(self._estimates, self._reader, alpha)
+        return summarise(self._estimates, self._reader, alpha, self._robust)
+
+    def official_table(
+        self,
+        limits: Mapping[str, float] | None = None,
+        n: Any = None,
+        alpha: float = 0.05,
+        interval: str = "robust",
+    ) -> pd.DataFrame:
+        """The table that a statistical office publishes: one row for each input row.
+
+        Parameters
+        ----------
+        limits : dict, optional
+            Each quality flag, and the largest coefficient of variation that earns it. By default,
+            ``{"reliable": 0.166, "use with caution": 0.333}``. Any larger one is ``unreliable``.
+        n : str or array_like, optional
+            Each row's sample size. By default, any that the formula gave after the bar.
+        alpha, interval
+            As in `summary_frame`.
+
+        Returns
+        -------
+        DataFrame
+            ``n``, if known; ``direct`` and ``direct_cv``; ``estimate``, ``rmse``, ``cv``,
+            ``ci_lower`` and ``ci_upper``; the ``gain``, which is the share of the direct estimate's
+            squared error that is saved; ``quality``; and ``status``.
+        """
+        estimates, cv = self._estimates, variation(self._estimates)
+        quality = flags(cv["estimate"], LIMITS if limits is None else limits)
+        size = estimates.layout.observations.errors.sample_size
+        size = size if n is None else self._reader.frame.numbers(n, "n")
+        low, high = estimates.interval(alpha, interval)
+        columns = {
+            **({} if size is None else {"n": size if (size % 1).any() else size.astype(int)}),
+            "direct": estimates.layout.observations.direct,
+            "direct_cv": cv["direct"],
+            "estimate": estimates.estimate,
+            "rmse": np.sqrt(estimates.mse),
+            "cv": cv["estimate"],
+            "ci_lower": low,
+            "ci_upper": high,
+            "gain": gains(estimates),
+            "quality": quality,
+            "status": self.status.array,
+        }
+        return self._frame(columns)
+
+    def methods_paragraph(self) -> str:
+        """What was fitted, in plain words, for the methods section of a paper."""
+        return methods_paragraph(self._estimates, self._reader, version("ebformula"))
 
     def risk(
         self,
@@ -210,68 +199,6 @@ class Results(RegressionMembers, PlotMembers):
     def predict(self, data: Any = None, **arrays: Any) -> pd.Series:
         """The estimates of `get_prediction`."""
         return self.get_prediction(data, **arrays).fittedvalues
-
-    def benchmark(
-        self,
-        target: Any,
-        weights: Any = None,
-        method: str = "difference",
-        by: Any = None,
-        total: bool = False,
-    ) -> "Results":
-        """New results whose weighted mean is the target.
-
-        Parameters
-        ----------
-        target : float, dict or Series
-            One figure or, with `by`, one for each group.
-        weights : str or array_like, optional
-            A column or a value for each row, such as populations. They are normalised within each
-            group. By default they are equal.
-        method : {"difference", "ratio", "mse"}
-            Add a constant, multiply by one, or move each unit in proportion to its MSE.
-        by : str or array_like, optional
-            Each row's group.
-        total : bool
-            Match the weighted sum instead.
-        """
-        check_choice("method", method, METHODS)
-        source = self._estimates
-        regions, labels = read_regions(self._reader.frame, source.estimate, weights, by, total)
-        targets = read_targets(target, labels)
-        adjusted = Benchmarked(source.analysis, source.layout, source, regions, targets, method)
-        low, high = source.layout.observations.bounds
-        refuse(
-            (adjusted.estimate < low) | (adjusted.estimate > high),
-            self._index,
-            f"Benchmarking takes the estimate outside [{low:g}, {high:g}]",
-            'Check the target\'s units, or try method="ratio" or "mse".',
-        )
-        return Results(self.model, self._reader, adjusted)
-
-    def aggregate(
-        self,
-        by: Any = None,
-        weights: Any = None,
-        total: bool = False,
-        reps: int = FULL_REPS,
-        seed: int = 0,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> pd.DataFrame:
-        """Each region's ``estimate``, its ``mse`` and its count of ``units``.
-
-        The MSE is bootstrapped, so it counts the error that areas share through the coefficients.
-        The arguments are those of `benchmark` and `risk`.
-        """
-        estimates = self._estimates
-        regions, labels = read_regions(self._reader.frame, estimates.estimate, weights, by, total)
-        columns = {
-            "estimate": regions.add(estimates.estimate),
-            "mse": regions.mse(estimates, Replication(reps, seed, n_jobs, progress)),
-            "units": np.bincount(regions.codes),
-        }
-        return pd.DataFrame(columns, index=labels)
 
     def diagnostics(
         self, cv_threshold: float = 0.2, W: Any = None, area: Any = None

@@ -7,28 +7,29 @@ import pandas as pd
 
 from ebformula.inference.analysis import Analysis
 from ebformula.inference.estimates import Estimates
-from ebformula.inference.replicates import Replication, default_reps
 from ebformula.inference.risk import Risk
 from ebformula.inputs.reader import Reader
 from ebformula.layout import Observations, Status
-from ebformula.protocol import Fit
+from ebformula.protocol import Fit, Note
 from ebformula.report.tables import Table, number
 from ebformula.results.advice import advise
-from ebformula.results.coefficients import coefficient_table, label_coefficients
-from ebformula.results.components import components_table
+from ebformula.results.coefficients import RobustErrors, coefficient_table, label_coefficients
 from ebformula.results.diagnostics import describe_test
+from ebformula.results.prior import components_table, shown_variance
 from ebformula.sample import Sample
 
 _QUANTILES = {"least": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "greatest": 1}
 _TIGHT = 0.1  # the standard error up to which a gain is given as one figure
 
 
-def summarise(estimates: Estimates, reader: Reader, alpha: float) -> Any:
+def summarise(
+    estimates: Estimates, reader: Reader, alpha: float, robust: RobustErrors | None
+) -> Any:
     """The tables and notes."""
     from ebformula.report.summary import SafeSummary
 
     fit = estimates.analysis.fit
-    risk, details = estimates.risk(Replication(default_reps(fit.sample.n))), fit.details()
+    risk, details = estimates.usual_risk, fit.details()
     tables = [Table.of_facts("Empirical Bayes estimates", _facts(estimates, reader, risk, alpha))]
     for title, found, names in [
         ("Prior mean", fit.coefficients(), reader.names),
@@ -36,6 +37,11 @@ def summarise(estimates: Estimates, reader: Reader, alpha: float) -> Any:
     ]:
         if found is not None and len(found.values):
             labelled = label_coefficients(found, names)
+            if robust and names is reader.names:
+                title, labelled = (
+                    f"{title} (standard errors: {robust.label})",
+                    (robust.estimates, labelled[1]),
+                )
             tables.append(Table.of_frame(title, coefficient_table(*labelled, alpha)))
     if fit.sample.units.shared:
         title = "Variance components" + " (REML's)" * (not fit.components(alpha))
@@ -48,17 +54,21 @@ def summarise(estimates: Estimates, reader: Reader, alpha: float) -> Any:
     return SafeSummary(tables, [*advise(estimates, reader, risk), *details.notes])
 
 
-def _facts(estimates: Estimates, reader: Reader, risk: Risk, alpha: float) -> dict[str, str | None]:
+def _facts(
+    estimates: Estimates, reader: Reader, risk: Risk, alpha: float
+) -> dict[str, Note | str | None]:
     analysis = estimates.analysis
     counts = np.bincount(estimates.layout.status, minlength=len(Status))
-    adjusted = ", plus the squared adjustment" if estimates.adjustment else ""
+    errors = analysis.fit.sample.errors
+    is_bare = errors.of_unknown_origin and errors.checked and not errors.revises_variances
+    advice = "(if estimated from n draws, write estimated(se, n))" * is_bare
     return {
         "Formula" if reader.formula else "Response": reader.formula or reader.response.z_name,
         "Method": analysis.fit.estimator.name,
         "Units": ", ".join(f"{counts[kind]:,} {kind.label}" for kind in Status if counts[kind]),
-        "Standard errors": analysis.fit.sample.errors.describe(),
+        "Standard errors": Note(errors.describe(), advice),
         "Scale": _scale(estimates.layout.observations),
-        "Benchmarked": estimates.adjustment and f"by {estimates.adjustment}",
+        "Benchmarked": estimates.adjustment,
         **(_shared(analysis.fit.sample) or _prior_variance(analysis, alpha)),
         "Log-likelihood": _likelihood(analysis.fit),
         "Risk": f"{_risk(risk)}; direct, {number(risk.direct)}",
@@ -66,8 +76,7 @@ def _facts(estimates: Estimates, reader: Reader, risk: Risk, alpha: float) -> di
         "Balanced gain": _gain(risk.balanced, risk.balanced_se) + "; noisy units count less"
         if risk.direct and _is_dominated(analysis.fit.sample)
         else None,
-        "MSE of each unit": _mse_source(analysis) + adjusted,
-        "Posterior": analysis.lacks_posterior and "a working one only: normal, with the MSE",
+        "MSE of each unit": mse_source(analysis),
         "Precision test": describe_test(analysis.precision_test),
     }
 
@@ -117,40 +126,37 @@ def _is_dominated(sample: Sample) -> bool:
     return bool(stakes.sum() ** 2 < np.sum(stakes**2) * sample.n / 2)
 
 
-def _mse_source(analysis: Analysis) -> str:
+def mse_source(analysis: Analysis) -> str:
+    """How each unit's MSE is found."""
     if analysis.fitted.formula_mse is not None:
         return analysis.fit.mse_source
     if analysis.fit.sample.units.is_joint:
-        return "REML's, plus the squared distance from its estimate"
-    return f"parametric bootstrap from the prior of {analysis.generator.estimator.name}"
+        return "REML's formula, plus the squared distance from its estimate"
+    return f"a parametric bootstrap from the prior of {analysis.generator.estimator.name}"
 
 
 def _prior_variance(analysis: Analysis, alpha: float) -> dict[str, str]:
-    """A and the signal's standard deviation: the method's own, or else the normal model's."""
-    A, fit, source = analysis.fitted.prior.variance, analysis.fit, ""
-    if A is None or (A.size > 1 and not analysis.has_prior):
-        fit, source = analysis.normal, " (normal model)"
-        stated = fit.stated_prior(None)
-        A = stated.variance if stated else fit.posterior().prior_variance
-        assert A is not None
-    mean, level = float(np.mean(A)), f"{100 * (1 - alpha):g}%"
-    text = number(mean)
+    """A and its root."""
+    (fit, A), rows = shown_variance(analysis), components_table(analysis, alpha)
+    (mean, se, *ends), level = rows.iloc[0], f"{100 * (1 - alpha):g}%"
+    text = number(mean) + f" (se {se:.2g})" * (not np.isnan(se))
     if A.size > 1:
         text += f" on average, from {number(A.min())} to {number(A.max())}"
-    if (se := fit.prior_variance_se()) is not None:
-        text += f" (se {se:.2g})"
-    if (ends := fit.prior_variance_interval(alpha)) is not None:
+    if not np.isnan(ends[0]):
         text += f", {level} interval {number(ends[0])} to {number(ends[1])}"
-    elif (ends := analysis.normal.prior_variance_interval(alpha)) is not None:
-        text += f"; REML's {level} interval is {number(ends[0])} to {number(ends[1])}"
-    return {f"Prior variance A{source}": text, "Signal sd": number(mean**0.5)}
+    elif len(rows) > 1:
+        text += f"; REML's {level} interval is " + " to ".join(map(number, rows.iloc[1, 2:]))
+    return {
+        "Prior variance A" + " (normal prior)" * (fit is not analysis.fit): text,
+        "Residual sd": f"{number(mean**0.5)}, of the true values about the prior mean",
+    }
 
 
-def _likelihood(fit: Fit) -> str | None:
+def _likelihood(fit: Fit) -> Note | None:
     if (likelihood := fit.likelihood()) is None:
         return None
     text = f"{likelihood.value:.2f}"
     if likelihood.parameters is not None:
         aic, bic = likelihood.penalised(2), likelihood.penalised(np.log(fit.sample.n))
         text += f", AIC {aic:.2f}, BIC {bic:.2f}"
-    return text + (' (to compare, use "ml")' if likelihood.restricted else "")
+    return Note(text, '(to compare, use "ml")' * likelihood.restricted)

@@ -71,6 +71,10 @@ class Ar1(SharedTerm):
         diagonal[earlier + 1] += step * scaled
         return np.append(diagonal, -scaled)
 
+    def explain(self) -> str:
+        """For a paper."""
+        return f"a first-order autoregression ({self.describe()})"
+
     def describe(self) -> str:
         """The number of series and of times."""
         series, times = (len(np.unique(column)) for column in self.cells[0].T)

@@ -13,6 +13,10 @@ from ebformula.shared.term import Parameter
 class Car(SpatialTerm):
     """Precision ((1 − ρ)I + ρ(D − W))/A, on W's pattern made symmetric."""
 
+    def explain(self) -> str:
+        """For a paper."""
+        return f"Leroux's conditional autoregression between neighbours ({self.describe()})"
+
     @property
     def parameters(self) -> list[Parameter]:
         """A and ρ."""

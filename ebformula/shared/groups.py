@@ -87,6 +87,11 @@ class GroupEffects(SharedTerm):
         cells = self.labels[rows] * len(self.columns) + columns
         return len(np.unique(rows)) == len(self.labels) and bool(np.bincount(cells).max() == 1)
 
+    def explain(self) -> str:
+        """For a paper."""
+        kind = "correlated random effects" if len(self.columns) > 1 else "a random effect"
+        return f"{kind} for each {self.name} ({self.describe()})"
+
     def describe(self) -> str:
         """The number of groups."""
         return f"{len(np.unique(self.labels)):,} groups"

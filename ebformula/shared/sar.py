@@ -18,6 +18,10 @@ from ebformula.shared.term import Parameter
 class Sar(SpatialTerm):
     """Precision (I − ρW)′(I − ρW)/A, where A is the variance of e."""
 
+    def explain(self) -> str:
+        """For a paper."""
+        return f"a simultaneous autoregression between neighbours ({self.describe()})"
+
     @property
     def parameters(self) -> list[Parameter]:
         """A and ρ."""

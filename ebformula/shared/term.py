@@ -76,6 +76,10 @@ class SharedTerm(ABC):
         """Whether every row has an effect that no other row has."""
         return bool(np.bincount(self.nodes).max() == 1)
 
+    def explain(self) -> str:
+        """For a paper."""
+        return f"effects for {self.name}"
+
     def describe(self) -> str:
         """For the summary."""
         return f"{self.size:,} effects"

@@ -22,7 +22,7 @@ from ebformula.numerics.glmm import LARGEST_A, Curvature
 from ebformula.numerics.mixtures import normal_quantile
 from ebformula.posteriors.counts import CountPosterior, trials_of
 from ebformula.posteriors.mixture import STANDARD_NORMAL, MixturePrior, Tail, tail_weight
-from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
+from ebformula.protocol import Coefficients, Details, Equation, Estimator, Fit, Likelihood, Note
 from ebformula.sample import Sample
 
 _MOST_DOUBT = 1.0  # the largest standard error of A that the MSE and the intervals heed
@@ -140,6 +140,14 @@ class CountFit(RegressionFit):
         free = at.drift[0].T @ self._alpha_covariance @ at.drift[0]
         return at.factor.inverse()[0] + free * self.A(self.sample).all()
 
+    def equation(self) -> Equation:
+        """Each count's score is its excess over its posterior mean."""
+        sample, (weights,) = self.sample, self._curvature.precision
+        scores = trials_of(sample).events(sample.z - self._fitted.after.mean)[0]
+        return Equation(
+            self.basis_for(sample), scores, np.maximum(weights, 1e-9), self.covariance()
+        )
+
     def scale_coefficients(self) -> Coefficients | None:
         """α, for log A."""
         if (scale := self.maximum.scale) is None:
@@ -245,7 +253,7 @@ class CountFit(RegressionFit):
     @property
     def mse_source(self) -> str:
         """What `mse` adds up."""
-        return "posterior variance, plus the cost of estimating the prior"
+        return "the posterior variance, plus the cost of estimating the prior"
 
     def variance_correction(self, rows: Sample | None) -> Array:
         """The counterpart of g3, by which the posterior variance is too small on average."""
@@ -284,10 +292,11 @@ class CountFit(RegressionFit):
     def details(self) -> Details:
         """Say where a maximum was at infinity."""
         added = self.maximum.size[0] > trials_of(self.sample).size
-        separated = (
+        separated = Note(
             f"{added.sum():,} units are in a level or a range with no events, or with nothing "
             "else, so a coefficient has no finite estimate. Half an event was added there, at the "
-            "overall rate. Consider merging levels."
+            "overall rate.",
+            "Consider merging levels.",
         )
         return Details(
             notes=(separated,) * bool(added.any()) + (PENALISED,) * bool(self.maximum.model.ridge)

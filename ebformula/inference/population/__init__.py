@@ -1,0 +1,1 @@
+"""Figures about the true values as a population, which the shrunken ones would get wrong."""
