@@ -147,9 +147,28 @@ def test_rows_are_matched_by_label_or_by_unit(units):
     with pytest.raises(ebf.InputError, match="unit="):
         results.regress("y ~ effect", thrice)
     with pytest.raises(ebf.InputError, match="two clusters"):
-        results.regress("y ~ effect", thrice, unit="id", cluster=np.arange(3000) % 7)
+        results.regress("y ~ effect", thrice, unit="id", cluster=np.arange(3000) % 13)
     with pytest.raises(ebf.InputError, match="'u0x'"):
         results.regress("y ~ effect", units.rename({"u0": "u0x"}))
+
+
+def test_row_numbers_are_never_taken_for_labels(units):
+    units["id"] = np.arange(1000)[::-1]
+    results, shuffled = ebf.eb("z ~ 1 | se", units).fit(), units.sort_values("w", ignore_index=True)
+    with pytest.raises(ebf.InputError, match="another order"):
+        results.regress("y ~ effect", shuffled[["id", "y"]])
+    by_column = results.regress("y ~ effect", shuffled, unit="id")
+    assert_allclose(by_column.params, results.regress("y ~ effect", units).params)
+    with pytest.raises(ebf.InputError, match="only numbered"):
+        results.regress("y ~ effect", shuffled.rename(columns={"id": "key"}), unit="key")
+
+
+def test_precise_units_far_from_the_mean_do_not_pass_for_noisy_standard_errors():
+    rng = np.random.default_rng(0)
+    score, own = rng.normal(size=(2, 2000))
+    se = 0.2 * np.exp(1.5 * score)
+    units = {"z": rng.normal(0.6 * score + 0.8 * own * np.exp(0.2 * score), se), "se": se}
+    assert "noisy" not in ebf.eb("z ~ 1 | se", units).fit().method
 
 
 def test_rows_that_are_left_out_are_named(units):

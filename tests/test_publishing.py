@@ -16,7 +16,7 @@ from ebformula.estimators.names import METHODS
 
 
 def test_robust_errors_are_hc2_and_cr2(data):
-    data["site"] = np.arange(60) // 7
+    data["site"] = np.arange(60) // 5
     results = ebf.eb("z ~ x + w | se", data).fit("reml")
     weights, X = 1 / (results.prior_variance + data.se**2), np.c_[np.ones(60), data.x, data.w]
     peer = sm.WLS(data.z, X, weights).fit(cov_type="HC2")
@@ -28,9 +28,9 @@ def test_robust_errors_are_hc2_and_cr2(data):
         totals.append(bread @ white[rows].T @ (axes / sizes**0.5) @ axes.T @ residuals[rows])
     clustered = results.robust("site")
     assert_allclose(clustered.bse, np.linalg.norm(totals, axis=0))
-    assert (clustered.conf_int()[1] - clustered.params > 2.3 * clustered.bse).all()
+    assert (clustered.conf_int()[1] - clustered.params > 2.2 * clustered.bse).all()
     assert clustered.wald_test("x").pvalue == pytest.approx(clustered.pvalues["x"])
-    assert "9 clusters" in str(clustered.benchmark(3.0).summary())
+    assert "12 clusters" in str(clustered.benchmark(3.0).summary())
     assert not results.bse.equals(clustered.bse)
 
 
@@ -179,6 +179,8 @@ def test_summary_table(data):
     assert cells["Prior variance A"][1] == f"{fits['=auto'].prior_variance:.4g}"
     assert cells["Risk"][1] == f"{fits['=auto'].risk().estimate:.4g}"
     assert cells["N"] == ["60"] * 3
+    spread = fits["R&D"].distribution()
+    assert f"{spread.share_above(3):.4g}" in str(ebf.summary_table([spread], above=3))
     assert r"R\&D" in table.as_latex()
     assert "'=auto" in table.as_csv()
     assert "R&amp;D" in table.as_html()

@@ -30,6 +30,7 @@ survey = everyone.assign(weight=1 / chance)[asked]
 
 direct = ebf.direct_estimates("score ~ 1", survey, by="county", weights="weight")
 counties = register.join(direct)
+counties["asked"] = survey["county"].value_counts().reindex(counties.index, fill_value=0)
 print(counties.head().round(2))
 
 # %% [markdown]
@@ -52,7 +53,7 @@ print(results.diagnostics())
 
 # %%
 final = results.benchmark(everyone["score"].mean(), weights="candidates", exact=True)
-table = final.official_table({"publish": 0.10, "with a warning": 0.20})
+table = final.official_table({"publish": 0.10, "with a warning": 0.20}, n="asked")
 print(table.head(8).round(2).to_string())
 print(table["quality"].value_counts(sort=False))
 print(final.methods_paragraph())

@@ -59,5 +59,7 @@ results.plot_map(states, above=0.15, area="state", by="year")
 
 # %%
 later = {"state": states.index, "year": 2003}
-forecast = results.get_prediction(later).summary_frame().set_axis(states.index)
-print(forecast.nlargest(5, "estimate")[["estimate", "ci_lower", "ci_upper"]].round(2))
+forecast = results.get_prediction(later)
+table = forecast.summary_frame().set_axis(states.index)
+print(table.nlargest(5, "estimate")[["estimate", "ci_lower", "ci_upper"]].round(2))
+forecast.plot_map(states, area="state")

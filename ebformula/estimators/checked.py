@@ -1,6 +1,6 @@
 """The default method: REML, unless the data clearly reject Var z = A + σ²."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ebformula.estimators.growing import GrowingVariance
 from ebformula.estimators.guarded import normal_of
 from ebformula.estimators.separately import Separately
 from ebformula.estimators.variance import ceiling, weighted_deviance
-from ebformula.numerics.arrays import Array
+from ebformula.numerics.arrays import Array, with_columns
 from ebformula.numerics.compression import Profile
 from ebformula.numerics.search import Curve
 from ebformula.protocol import Estimator, Fit
@@ -89,7 +89,7 @@ class Checked(Estimator):
         may_be_noisy = self.noise and sample.errors.of_unknown_origin
         if may_be_noisy and max(flatness, -with_variance) > screen:
             gain, power = _best_power(profile)
-            if gain > _CLEAR:
+            if gain > _CLEAR and not _is_mimicked(sample):
                 flattened = _OnFlattened().fit(_flattened(sample, power))
                 gains.append((gain / _inflation(flattened), flattened))
         return max(gains, key=lambda pair: pair[0])[1]
@@ -146,6 +146,15 @@ def _best_power(profile: Profile) -> tuple[float, float]:
     bend = left - 2 * middle + right
     step = np.clip((left - right) / bend / 2, -1, 1) if bend > 0 else deviances.argmin() - k
     return deviances[-1] - deviances.min(), float(_POWERS[k] + step * _POWERS[1])
+
+
+def _is_mimicked(sample: Sample) -> bool:
+    """Whether effects whose mean and spread both move with precision explain the data better."""
+    terms = np.column_stack([np.ones(sample.n), np.log(sample.variance)])
+    lined = Sample(sample.z, replace(sample.units, X=with_columns(sample.X, terms)))
+    growing = GrowingVariance().fit(lined)
+    gain = growing.gain_over(FayHerriot().fit_constant(lined).A[0]) * (growing.line[0, 1] > 0)
+    return bool(gain > max(_best_power(lined.profile())[0], _CLEAR))
 
 
 def _flattened(sample: Sample, power: float) -> Sample:

@@ -136,7 +136,10 @@ class Benchmarked(Estimates):
         """Intervals that hold whether the model or the target is right, unless that is known."""
         ends, shift = self.source.interval(alpha, kind), self.estimate - self.source.estimate
         if self.exact:
-            ends = self.estimate + np.sqrt(self._errors[0]) * (ends - self.source.estimate)
+            moved = self.estimate + np.sqrt(self._errors[0]) * (ends - self.source.estimate)
+            # A true share may be just 0 or 1, so an end that was there stays, while any doubt does.
+            held = np.isin(ends, self.layout.observations.bounds) & (self._errors[0] > 1e-12)
+            ends = np.where(held, ends, moved)
         else:
             ends = ends + np.stack([np.minimum(shift, 0), np.maximum(shift, 0)])
         return np.clip(ends, *self.layout.observations.bounds)

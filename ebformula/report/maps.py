@@ -61,7 +61,7 @@ def _grid(shapes: Any, count: int, across: int) -> Any:
         tall /= np.cos(np.radians(np.clip((north + south) / 2, -70, 70)))
     down = -(-count // across)
     width = min((_WIDTH - 1) / across, 5 / tall)
-    size = across * width + 1, down * (width * tall + 0.4)
+    size = across * width + 1, max(down * (width * tall + 0.4), 2.4)
     return (
         pyplot()
         .subplots(down, across, figsize=size, layout="constrained", squeeze=False)[1]

@@ -93,6 +93,8 @@ def variation(cv: pd.DataFrame, threshold: float, ax: "Axes | None") -> "Figure"
     order = f"{len(cv):,} units, by the direct estimate's CV" + (
         "; those without one last" * cv["direct"].hasnans
     )
+    if hidden := int((cv.to_numpy() > top).sum()):
+        order += f"\n{hidden:,} points are off the scale"
     ax.set(xlabel=order, ylabel="coefficient of variation", ylim=(0, top))
     legend_above(ax)
     return figure(ax)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ebformula.inference.analysis import Analysis
 from ebformula.inference.checks import standardised_residuals
 from ebformula.inference.estimates import Estimates
 from ebformula.inference.risk import Risk
@@ -31,6 +32,11 @@ def advise(estimates: Estimates, reader: Reader, risk: Risk) -> list[Note]:
                 'If the units surely differ, "amrl" and "hb" keep A positive.',
             )
         )
+    if analysis.fit.sample.units.shared and (loose := _unsettled(analysis)):
+        finding = (
+            f"The data do not fix {listing(loose)}: it is at a bound, or its variance is zero."
+        )
+        notes.append(Note(finding, "The estimates are sound, but a simpler term may do as well."))
     notes += _about_precision(estimates, reader)
     notes += _about_outliers(estimates, reader)
     if risk.direct and risk.estimate > risk.direct + 2 * risk.se:
@@ -45,6 +51,10 @@ def advise(estimates: Estimates, reader: Reader, risk: Risk) -> list[Note]:
             )
         )
     return notes
+
+
+def _unsettled(analysis: Analysis) -> list[str]:
+    return [name for name, each in analysis.normal.components(0.05).items() if np.isnan(each.se)]
 
 
 def _about_outliers(estimates: Estimates, reader: Reader) -> list[Note]:

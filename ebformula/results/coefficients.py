@@ -7,13 +7,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from ebformula.errors import InputError, NotAvailableError, check_probability
+from ebformula.errors import InputError, NotAvailableError, check_probability, warn
 from ebformula.formula.constraints import read_constraints
 from ebformula.inference.coefficients import CoefficientEstimates
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.reader import Reader
 from ebformula.numerics.arrays import Indices
 from ebformula.protocol import Coefficients, Fit, Likelihood
+
+_FEW_CLUSTERS = 10
 
 
 class CoefficientMembers:
@@ -210,6 +212,8 @@ def read_clusters(frame: Frame, cluster: Any, rows: slice | Indices) -> Indices:
     codes, labels = frame.labels(cluster, "cluster", rows)
     if len(labels) < 2:
         raise InputError("cluster has one group. Clustered errors need several, and better dozens.")
+    if len(labels) < _FEW_CLUSTERS:
+        warn(f"With {len(labels)} clusters the standard errors are rough. Go by the intervals.")
     return codes
 
 

@@ -14,10 +14,16 @@ _FATES = {
     Status.EXACT: "had no sampling error, and {} left unchanged",
     Status.NO_COVARIATES: "lacked a covariate, and {} left out of the model",
 }
+_INTERVALS = {
+    "robust": "Intervals are built to cover the true values at their stated rate on average over "
+    "the units, without relying on the prior being exactly right.",
+    "normal": "Intervals are the estimate plus or minus a normal quantile times its root MSE.",
+    "credible": "Intervals are quantiles of each unit's posterior.",
+}
 _NAMED = 8  # covariates; more are only counted
 
 
-def methods_paragraph(estimates: Estimates, reader: Reader, version: str) -> str:
+def methods_paragraph(estimates: Estimates, reader: Reader, interval: str, version: str) -> str:
     """A sentence each for the method, the prior, the errors, the other rows, and the MSE."""
     analysis, observed = estimates.analysis, estimates.layout.observations
     fit, counts = analysis.fit, np.bincount(estimates.layout.status, minlength=len(Status))
@@ -26,6 +32,8 @@ def methods_paragraph(estimates: Estimates, reader: Reader, version: str) -> str
         _prior(reader, estimates),
         fit.sample.errors.explain(),
     ]
+    if "neff" in reader.response.labels:
+        sentences.append("The sample sizes were effective ones.")
     if observed.transform is not None:
         sentences.append(
             f"The model was fitted on the {observed.transform.name} scale, and the estimates were "
@@ -38,6 +46,7 @@ def methods_paragraph(estimates: Estimates, reader: Reader, version: str) -> str
             units = "One further unit" if count == 1 else f"A further {count:,} units"
             sentences.append(f"{units} {fate.format('was' if count == 1 else 'were')}.")
     sentences.append(f"Mean squared errors were estimated by {mse_source(analysis)}.")
+    sentences.append(_INTERVALS[interval])
     if estimates.adjustment:
         sentences.append(f"The estimates were benchmarked {estimates.adjustment}.")
     return " ".join([*sentences, f"The computations used ebformula {version}."])
@@ -64,7 +73,7 @@ def _prior(reader: Reader, estimates: Estimates) -> str:
 
 def _varying(names: list[str]) -> list[str]:
     """The terms behind these columns: a factor's levels, or a spline's columns, count once."""
-    terms = dict.fromkeys(re.sub(r"\[[^]]*\]", "", name) for name in names)
+    terms = dict.fromkeys(re.sub(r"\[[^]]*\]|\bC\((\w+)\)", r"\1", name) for name in names)
     names = [name for name in terms if name not in ("Intercept", "const")]
     return names if len(names) <= _NAMED else [*names[:3], f"{len(names) - 3:,} others"]
 

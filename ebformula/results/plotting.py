@@ -1,19 +1,16 @@
 """The `plot_*` methods: each gathers its arrays and hands them to `report`."""
 
-from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from ebformula.errors import InputError, check_choice, check_probability
+from ebformula.errors import check_probability
 from ebformula.inference import checks
 from ebformula.inputs.reader import Reader
-from ebformula.numerics.arrays import Array
 from ebformula.protocol import Fit
-from ebformula.report import maps, plots, unit_plots
+from ebformula.report import plots, unit_plots
 from ebformula.report.tables import distinct_names
-from ebformula.results.geography import map_panels
 from ebformula.results.prediction import Prediction
 from ebformula.results.publication import variation
 
@@ -59,62 +56,8 @@ class PlotMembers(Prediction):
         frame = self.summary_frame(alpha, interval).dropna(subset="estimate")
         return unit_plots.caterpillar(frame, self._name, 1 - alpha, ax)
 
-    def plot_map(
-        self,
-        shapes: Any,
-        show: str | Sequence[str] = "estimate",
-        above: float | None = None,
-        area: Any = None,
-        by: Any = None,
-        ax: Any = None,
-    ) -> "Figure":
-        """A map, or several on one scale of colours. Areas without a value are grey.
-
-        Parameters
-        ----------
-        shapes : GeoDataFrame or GeoSeries
-            Indexed by area, or with a column named as `area` is.
-        show : str or list of str
-            ``"estimate"``, ``"direct"``, ``"prior_mean"``, ``"rmse"``, ``"cv"`` or ``"gamma"``.
-        above : float, optional
-            Show instead the chance that the true value exceeds this.
-        area : str or array_like, optional
-            Each row's area. By default, the data's index.
-        by : str or array_like, optional
-            Each row's panel, such as its year.
-        """
-        if above is None:
-            shown = {name: self._column(name) for name in np.atleast_1d(show).tolist()}
-            label = self._name
-        elif show == "estimate":
-            shown, label = {"": self.prob_above(above).to_numpy()}, f"chance of exceeding {above:g}"
-        else:
-            raise InputError("above= maps a chance, so it takes no show=. Drop one.")
-        geometry, panels, across = map_panels(shapes, self._reader.frame, shown, area, by)
-        return maps.choropleths(geometry, panels, across, label, above is not None, ax)
-
-    def _column(self, name: str) -> Array:
-        estimates = self._estimates
-        columns: dict[str, Callable[[], Array]] = {
-            "estimate": lambda: estimates.estimate,
-            "direct": lambda: estimates.unshrunk[0],
-            "prior_mean": lambda: estimates.prior_mean,
-            "rmse": lambda: np.sqrt(estimates.mse),
-            "cv": lambda: variation(estimates)["estimate"],
-            "gamma": lambda: estimates.gamma,
-        }
-        check_choice("show", name, tuple(columns))
-        return columns[name]()
-
     def _pairs(self) -> pd.DataFrame:
         return self._frame({k: self._column(k) for k in ("direct", "estimate", "gamma")}).dropna()
-
-    @property
-    def _name(self) -> str:
-        """What is estimated: for counts, a rate."""
-        response = self._reader.response
-        is_count = {"trials", "exposure"} & set(response.labels)
-        return f"{response.z_name} / {response.error_name}" if is_count else response.z_name
 
     def plot_risk(self, ax: "Axes | None" = None) -> "Figure":
         """SURE as a function of A, about this fit's prior mean."""

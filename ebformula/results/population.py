@@ -10,7 +10,6 @@ from ebformula.formula.names import caller_names
 from ebformula.inference.population.direct import DirectEstimates
 from ebformula.inference.population.moments import Moments
 from ebformula.inputs.frame import Frame
-from ebformula.inputs.reader import Reader
 from ebformula.results.distribution import Distribution
 from ebformula.results.prediction import Prediction
 from ebformula.results.regression import RegressionResults, regress
@@ -18,8 +17,6 @@ from ebformula.results.regression import RegressionResults, regress
 
 class PopulationMembers(Prediction):
     """They start from the direct estimates, so the method and any benchmark hardly matter."""
-
-    _reader: Reader
 
     @cached_property
     def _direct(self) -> DirectEstimates:
@@ -46,7 +43,7 @@ class PopulationMembers(Prediction):
         rows = np.flatnonzero(~np.isnan(self._direct.z))
         stakes = np.ones(len(rows))
         if weights is not None:
-            stakes = self._reader.frame.weights(weights, "weights", rows)
+            stakes = self._data.weights(weights, "weights", rows)
         if np.count_nonzero(stakes[np.isin(rows, self._direct.fitted)]) < 3:
             raise InputError("A distribution needs three fitted rows, with positive weights.")
         return Distribution(
@@ -75,8 +72,8 @@ class PopulationMembers(Prediction):
         data : DataFrame, Table or dict, optional
             By default, the model's. Its rows are matched to the model's by their index.
         unit : str or array_like, optional
-            Each row's label in the model's index, where that is not the data's own index. Several
-            rows may have one unit, and are then clustered on it.
+            Each row's unit: a value of the model's column of that name, or else of its index.
+            Several rows may have one unit, and are then clustered on it.
         cluster, weights : str or array_like, optional
             A column, or a value for each row.
 
@@ -88,7 +85,7 @@ class PopulationMembers(Prediction):
         >>> round(float(slopes["effect"]))
         2
         """
-        frame = self._reader.frame if data is None else Frame(data)
+        frame = self._data if data is None else Frame(data)
         return regress(
-            self._direct, self._index, formula, frame, caller_names(), unit, cluster, weights
+            self._direct, self._data, formula, frame, caller_names(), unit, cluster, weights
         )

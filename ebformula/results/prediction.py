@@ -1,16 +1,24 @@
 """Estimates for a table of units, labelled by its index."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from ebformula.errors import InputError, check_count, warn
+from ebformula.errors import InputError, check_choice, check_count, warn
 from ebformula.inference import decisions
 from ebformula.inference.estimates import Estimates
 from ebformula.inference.joint import all_draws
+from ebformula.inputs.frame import Frame
 from ebformula.layout import Status
 from ebformula.numerics.arrays import Array
+from ebformula.report import maps
+from ebformula.results.geography import map_panels
+from ebformula.results.publication import variation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_DRAWN = 200_000_000
 _STATUS_LABELS = np.array([status.label for status in Status], dtype=object)
@@ -28,8 +36,8 @@ class Prediction:
     ['shrunk', 'not sampled']
     """
 
-    def __init__(self, estimates: Estimates, index: pd.Index) -> None:
-        self._estimates, self._index = estimates, index
+    def __init__(self, estimates: Estimates, data: Frame, name: str) -> None:
+        self._estimates, self._data, self._index, self._name = estimates, data, data.index, name
 
     def _series(self, values: Any, name: str) -> pd.Series:
         return pd.Series(values, index=self._index, name=name, copy=True)
@@ -155,6 +163,53 @@ class Prediction:
         self._qualify()
         table = self._frame({"estimate": self._estimates.estimate, "sign": sign, "lfsr": wrong})
         return table[declared].astype({"sign": int})
+
+    def plot_map(
+        self,
+        shapes: Any,
+        show: str | Sequence[str] = "estimate",
+        above: float | None = None,
+        area: Any = None,
+        by: Any = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """A map, or several on one scale of colours. Areas without a value are grey.
+
+        Parameters
+        ----------
+        shapes : GeoDataFrame or GeoSeries
+            Indexed by area, or with a column named as `area` is.
+        show : str or list of str
+            ``"estimate"``, ``"direct"``, ``"prior_mean"``, ``"rmse"``, ``"cv"`` or ``"gamma"``.
+        above : float, optional
+            Show instead the chance that the true value exceeds this.
+        area : str or array_like, optional
+            Each row's area. By default, the data's index.
+        by : str or array_like, optional
+            Each row's panel, such as its year.
+        """
+        if above is None:
+            shown = {name: self._column(name) for name in np.atleast_1d(show).tolist()}
+            label = ", ".join(shown) if {"cv", "gamma"} & set(shown) else self._name
+        elif show == "estimate":
+            shown, label = {"": self.prob_above(above).to_numpy()}, f"P(true value > {above:g})"
+        else:
+            raise InputError("above= maps a chance, so it takes no show=. Drop one.")
+        geometry, panels, across = map_panels(shapes, self._data, shown, area, by)
+        return maps.choropleths(geometry, panels, across, label, above is not None, ax)
+
+    def _column(self, name: str) -> Array:
+        estimates = self._estimates
+        columns: dict[str, Callable[[], Array]] = {
+            "estimate": lambda: estimates.estimate,
+            "direct": lambda: estimates.unshrunk[0],
+            "prior_mean": lambda: estimates.prior_mean,
+            "rmse": lambda: np.sqrt(estimates.mse),
+            "cv": lambda: variation(estimates)["estimate"],
+            "gamma": lambda: estimates.gamma,
+        }
+        check_choice("show", name, tuple(columns))
+        return columns[name]()
 
     def _qualify(self) -> None:
         """Say what a decision rests on, where that is not what the user may think."""

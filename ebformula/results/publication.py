@@ -10,15 +10,16 @@ from ebformula.errors import InputError
 from ebformula.inference.estimates import Estimates
 from ebformula.numerics.arrays import Array
 
-LIMITS = {"reliable": 0.166, "use with caution": 0.333}  # Statistics Canada's
+LIMITS = {"reliable": 0.2, "use with caution": 0.3}
 _BEYOND, _NONE = "unreliable", "no estimate"
 
 
 def variation(estimates: Estimates) -> dict[str, Array]:
     """Each row's coefficient of variation, ``direct`` and ``estimate``. At zero it is infinite."""
-    direct, own = estimates.unshrunk
-    # A sample of one, or of equal answers, has no variance of its own, and takes the pooled one.
-    used = np.where(own > 0, own, estimates.reported_variance(direct, estimates.sampling_variance))
+    direct, used = estimates.unshrunk[0], estimates.unshrunk[1].copy()
+    if estimates.layout.observations.errors.revises_variances:
+        # A variance from two or three draws can be nearly zero by luck, so the pooled one counts.
+        used = estimates.reported_variance(direct, estimates.sampling_variance)
     used[estimates.layout.observations.is_certain] = 0
     pairs = {"direct": (direct, used), "estimate": (estimates.estimate, estimates.mse)}
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -14,7 +14,6 @@ from ebformula.inference.decisions import sum_se
 from ebformula.inference.replicates import FULL_REPS, Replication
 from ebformula.inputs.frame import Frame, as_series
 from ebformula.inputs.messages import listing, refuse
-from ebformula.inputs.reader import Reader
 from ebformula.numerics.arrays import Array, Mask
 from ebformula.numerics.mixtures import normal_quantile
 from ebformula.protocol import Component
@@ -25,8 +24,6 @@ _SURPRISING = 0.001  # the chance, under the model, that any exact target draws 
 
 class RegionMembers(Prediction):
     """Weights and groups are a column of the model's data, or a value for each row."""
-
-    _reader: Reader
 
     def benchmark(
         self,
@@ -58,7 +55,7 @@ class RegionMembers(Prediction):
         """
         check_choice("method", method, METHODS)
         source = self._estimates
-        regions, labels = read_regions(self._reader.frame, source.estimate, weights, by, total)
+        regions, labels = read_regions(self._data, source.estimate, weights, by, total)
         targets = read_targets(target, labels)
         adjusted = Benchmarked(
             source.analysis, source.layout, source, regions, targets, method, bool(exact)
@@ -68,7 +65,7 @@ class RegionMembers(Prediction):
             (adjusted.estimate < low) | (adjusted.estimate > high),
             self._index,
             f"Benchmarking takes the estimate outside [{low:g}, {high:g}]",
-            'Check the target\'s units, or try method="ratio" or "mse".',
+            'Check the target\'s units. Near 0, method="ratio" stays in range.',
         )
         if exact and (far := adjusted.surprise > normal_quantile(_SURPRISING / len(labels))).any():
             warn(
@@ -96,7 +93,7 @@ class RegionMembers(Prediction):
         The arguments are those of `benchmark` and `risk`.
         """
         estimates = self._estimates
-        regions, labels = read_regions(self._reader.frame, estimates.estimate, weights, by, total)
+        regions, labels = read_regions(self._data, estimates.estimate, weights, by, total)
         columns = {
             "estimate": regions.add(estimates.estimate),
             "mse": regions.mse(estimates, Replication(reps, seed, n_jobs, progress)),
@@ -122,11 +119,12 @@ class RegionMembers(Prediction):
         Returns
         -------
         Series
-            The count of ``units``, the mean of their ``direct`` estimates, and the ``estimate`` of
-            their true mean, with its ``se``, ``ci_lower`` and ``ci_upper``.
+            The count of ``units`` and of those ``sampled``, the mean of the latter's ``direct``
+            estimates, and the ``estimate`` of the true mean,
+            with its ``se``, ``ci_lower`` and ``ci_upper``.
         """
         check_probability("alpha", alpha)
-        estimates, frame = self._estimates, self._reader.frame
+        estimates, frame = self._estimates, self._data
         stakes = 1.0 * _read_chosen(chosen, frame, estimates.estimate)
         if weights is not None:
             stakes[stakes > 0] = frame.weights(weights, "weights", np.flatnonzero(stakes))
@@ -140,6 +138,7 @@ class RegionMembers(Prediction):
         ends = mean + np.array([-1, 1]) * normal_quantile(alpha) * se
         figures = {
             "units": np.count_nonzero(stakes),
+            "sampled": np.count_nonzero(seen),
             "direct": np.average(np.nan_to_num(direct), weights=seen) if seen.any() else np.nan,
             **Component(mean, se, *np.clip(ends, *estimates.layout.observations.bounds))._asdict(),
         }

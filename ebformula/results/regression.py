@@ -12,7 +12,6 @@ from ebformula.inference.coefficients import CoefficientEstimates
 from ebformula.inference.population.direct import STRONG, DirectEstimates
 from ebformula.inference.population.regression import Corrected
 from ebformula.inputs.frame import Frame
-from ebformula.inputs.labels import locate
 from ebformula.inputs.messages import listing, refuse, rows_of
 from ebformula.numerics.arrays import Indices, Mask
 from ebformula.numerics.columns import Coordinates
@@ -25,6 +24,7 @@ from ebformula.results.coefficients import (
     read_clusters,
 )
 from ebformula.results.distribution import describe_trust
+from ebformula.results.matching import match_units
 
 _WEAK = Note(
     "The signal is too weak for this regression: what the other covariates leave of the true "
@@ -89,7 +89,7 @@ class RegressionResults(CoefficientMembers):
 
 def regress(
     direct: DirectEstimates,
-    index: pd.Index,
+    units: Frame,
     formula: str,
     data: Frame,
     caller: Mapping[str, Any],
@@ -97,10 +97,10 @@ def regress(
     cluster: Any,
     weights: Any,
 ) -> RegressionResults:
-    """Match the rows of `data` to the units in `index`, and fit."""
-    model, places = Regression.parse(formula, data, caller), _places(index, data, unit)
+    """Match the rows of `data` to the model's `units`, and fit."""
+    model, places = Regression.parse(formula, data, caller), match_units(units, data, unit)
     holes = {repr(name): rows for name, rows in model.missing().items()}
-    holes["a direct estimate"] = np.isnan(direct.z[places])
+    holes["a direct estimate"] = np.isnan(direct.z[places]) | (places < 0)
     stakes = np.ones(len(data)) if weights is None else data.weights(weights, "weights")
     lacking = np.any(list(holes.values()), axis=0) & (stakes > 0)
     if lacking.any():
@@ -122,28 +122,6 @@ def regress(
     return RegressionResults(
         formula, fit, coordinates, names, np.abs(slopes[:, 1:]).sum(axis=0) > 0
     )
-
-
-def _places(index: pd.Index, data: Frame, unit: Any) -> Indices:
-    """Each row's unit, as a row of the model."""
-    if unit is None and data.index.equals(index):
-        return np.arange(len(index))
-    labels = data.index if unit is None else pd.Index(data.per_row(unit, "unit"))
-    if (
-        unit is None
-        and isinstance(labels, pd.RangeIndex)
-        and labels.start == 0
-        and labels.step == 1
-    ):
-        raise InputError(
-            f"The data have {len(data):,} numbered rows, and the model {len(index):,} labelled "
-            f"{listing(index, 3)}. Name the column that holds those labels, as unit=."
-        )
-    places = locate(index, labels, "the model's rows")
-    problem = f"The unit ({listing(labels[places < 0].unique(), 3)}) is not among the model's"
-    remedy = f"Those are labelled {listing(index, 3)}. Drop the rows, or name the right unit=."
-    refuse(places < 0, data.index, problem, remedy)
-    return places
 
 
 def _clusters(data: Frame, rows: Indices, units: Indices, cluster: Any) -> Indices | None:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebformula.errors import InputError, check_probability, warn
+from ebformula.errors import InputError, check_choice, check_probability, warn
 from ebformula.inference.estimates import Estimates
+from ebformula.inference.intervals import KINDS
 from ebformula.inference.precision import ChiSquareTest
 from ebformula.inference.replicates import FULL_REPS, Replication, default_reps
 from ebformula.inference.risk import Risk
 from ebformula.inputs.reader import Reader
+from ebformula.inputs.responses.base import Response
 from ebformula.numerics.arrays import Array
 from ebformula.results.diagnostics import Diagnostics
 from ebformula.results.paragraph import methods_paragraph
@@ -41,7 +43,7 @@ class Results(PriorMembers, RegionMembers, PopulationMembers, PlotMembers):
     """
 
     def __init__(self, model: Any, reader: Reader, estimates: Estimates) -> None:
-        super().__init__(estimates, reader.frame.index)
+        super().__init__(estimates, reader.frame, _estimand(reader.response))
         self.model = model
         self._reader, self._fit = reader, estimates.analysis.fit
 
@@ -102,7 +104,7 @@ class Results(PriorMembers, RegionMembers, PopulationMembers, PlotMembers):
         ----------
         limits : dict, optional
             Each quality flag, and the largest coefficient of variation that earns it. By default,
-            ``{"reliable": 0.166, "use with caution": 0.333}``. Any larger one is ``unreliable``.
+            ``{"reliable": 0.2, "use with caution": 0.3}``. Any larger one is ``unreliable``.
         n : str or array_like, optional
             Each row's sample size. By default, any that the formula gave after the bar.
         alpha, interval
@@ -111,17 +113,18 @@ class Results(PriorMembers, RegionMembers, PopulationMembers, PlotMembers):
         Returns
         -------
         DataFrame
-            ``n``, if known; ``direct`` and ``direct_cv``; ``estimate``, ``rmse``, ``cv``,
-            ``ci_lower`` and ``ci_upper``; the ``gain``, which is the share of the direct estimate's
-            squared error that is saved; ``quality``; and ``status``.
+            ``n`` or ``exposure``, if known; ``direct`` and ``direct_cv``; ``estimate``,
+            ``rmse``, ``cv``, ``ci_lower`` and ``ci_upper``; the ``gain``, which is the share of the
+            direct estimate's squared error that is saved; ``quality``; and ``status``.
         """
         estimates, cv = self._estimates, variation(self._estimates)
         quality = flags(cv["estimate"], LIMITS if limits is None else limits)
         size = estimates.layout.observations.errors.sample_size
-        size = size if n is None else self._reader.frame.numbers(n, "n")
+        size = size if n is None else self._data.numbers(n, "n")
+        name = "exposure" if n is None and "exposure" in self._reader.response.labels else "n"
         low, high = estimates.interval(alpha, interval)
         columns = {
-            **({} if size is None else {"n": size if (size % 1).any() else size.astype(int)}),
+            **({} if size is None else {name: size if (size % 1).any() else size.astype(int)}),
             "direct": estimates.layout.observations.direct,
             "direct_cv": cv["direct"],
             "estimate": estimates.estimate,
@@ -135,9 +138,10 @@ class Results(PriorMembers, RegionMembers, PopulationMembers, PlotMembers):
         }
         return self._frame(columns)
 
-    def methods_paragraph(self) -> str:
-        """What was fitted, in plain words, for the methods section of a paper."""
-        return methods_paragraph(self._estimates, self._reader, version("ebformula"))
+    def methods_paragraph(self, interval: str = "robust") -> str:
+        """What was fitted, and how the intervals were made, in plain words for a paper."""
+        check_choice("interval", interval, KINDS)
+        return methods_paragraph(self._estimates, self._reader, interval, version("ebformula"))
 
     def risk(
         self,
@@ -194,7 +198,7 @@ class Results(PriorMembers, RegionMembers, PopulationMembers, PlotMembers):
         frame, layout = self._reader.read(data, **arrays)
         if self._estimates.adjustment:
             warn("New units are not part of the benchmark, so their estimates are not adjusted.")
-        return Prediction(Estimates(self._estimates.analysis, layout), frame.index)
+        return Prediction(Estimates(self._estimates.analysis, layout), frame, self._name)
 
     def predict(self, data: Any = None, **arrays: Any) -> pd.Series:
         """The estimates of `get_prediction`."""
@@ -220,7 +224,13 @@ class Results(PriorMembers, RegionMembers, PopulationMembers, PlotMembers):
             raise InputError("area names each row's place in W, so it needs W too.")
         if W is None:
             return checks
-        labels = (
-            self._index.to_series() if area is None else self._reader.frame.per_row(area, "area")
-        )
+        labels = self._index.to_series() if area is None else self._data.per_row(area, "area")
         return checks.with_moran(W, labels, area if isinstance(area, str) else "area")
+
+
+def _estimand(response: Response) -> str:
+    """What is estimated: for counts, a rate."""
+    if not {"trials", "exposure"} & set(response.labels):
+        return response.z_name
+    size = response.error_name
+    return f"{response.z_name} / " + (size if size.isidentifier() else f"({size})")

@@ -1,6 +1,7 @@
 """Several fits in one table."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from ebformula.errors import InputError, NotAvailableError
 from ebformula.inputs.messages import listing
 from ebformula.report.tables import Table, distinct_names, number
+from ebformula.results.distribution import Distribution
 from ebformula.results.regression import RegressionResults
 from ebformula.results.results import Results
 
-Fitted = Results | RegressionResults
+Fitted = Results | RegressionResults | Distribution
 # A row's label, and its figure with any standard error.
 Cells = dict[str, tuple[str, str]]
 
@@ -23,6 +25,7 @@ def summary_table(
     fits: Iterable[Fitted] | Mapping[str, Fitted],
     stars: bool = False,
     keep: Iterable[str] | None = None,
+    above: float | Iterable[float] = (),
 ) -> Any:
     """Set fits side by side: coefficients, A, risk and N, with standard errors beneath.
 
@@ -31,11 +34,13 @@ def summary_table(
     Parameters
     ----------
     fits : list or dict
-        Results of any method, or of `Results.regress`. A dict's keys head the columns.
+        From `fit` by any method, `regress` or `distribution`. A dict's keys head the columns.
     stars : bool
         Mark coefficients with p-values under 0.1, 0.05 and 0.01.
     keep : list of str, optional
         The coefficients to show, in order. By default, the first 40.
+    above : float or list
+        For distributions, the thresholds whose shares are shown.
 
     Examples
     --------
@@ -49,9 +54,7 @@ def summary_table(
     given: Any = fits.values() if isinstance(fits, Mapping) else fits
     listed = list(given) if isinstance(given, Iterable) else [given]
     if not listed or not all(isinstance(fit, Fitted) for fit in listed):
-        raise InputError(
-            "summary_table takes a list or a dict of results, from fit() or regress()."
-        )
+        raise InputError("summary_table takes a list or a dict of results, such as fit() gives.")
     heads = (
         list(map(str, fits))
         if isinstance(fits, Mapping)
@@ -63,7 +66,7 @@ def summary_table(
     if absent := [name for name in shown if name not in names]:
         raise InputError(f"No fit has a coefficient {absent[0]!r}. They are {listing(names, 10)}.")
     rows = _rows(shown, coefficients)
-    for part in (_variances, _risks, _facts, _size):
+    for part in (partial(_spread, above=above), _variances, _risks, _facts, _size):
         columns = list(map(part, listed))
         rows += _rows(_labels(columns), columns)
     notes = ["Standard errors are in brackets." + " * p < 0.1, ** p < 0.05, *** p < 0.01." * stars]
@@ -74,6 +77,8 @@ def summary_table(
 
 
 def _name(fit: Fitted) -> str:
+    if isinstance(fit, Distribution):
+        return "true values"
     return fit.method if isinstance(fit, Results) else fit.formula.split("~")[0].strip()
 
 
@@ -94,6 +99,8 @@ def _with_se(value: float, se: float, mark: str = "") -> tuple[str, str]:
 
 
 def _coefficients(fit: Fitted, stars: bool) -> Cells:
+    if isinstance(fit, Distribution):
+        return {}
     try:
         figures = zip(fit.params.index, fit.params, fit.bse, fit.pvalues, strict=True)
     except NotAvailableError:
@@ -101,6 +108,14 @@ def _coefficients(fit: Fitted, stars: bool) -> Cells:
     return {
         name: _with_se(value, se, "*" * stars * sum(p < level for level in _STARS))
         for name, value, se, p in figures
+    }
+
+
+def _spread(fit: Fitted, above: float | Iterable[float]) -> Cells:
+    if not isinstance(fit, Distribution):
+        return {}
+    return {
+        name: _with_se(value, se) for name, value, se, *_ in fit.summary_frame(above).itertuples()
     }
 
 
@@ -122,9 +137,11 @@ def _risks(fit: Fitted) -> Cells:
 
 
 def _facts(fit: Fitted) -> Cells:
-    facts: dict[str, str | None]
-    if not isinstance(fit, Results):
+    facts: dict[str, str | None] = {}
+    if isinstance(fit, RegressionResults):
         facts = {"Method": "corrected", "Coefficient errors": fit.errors}
+    if not isinstance(fit, Results):
+        facts["Signal"] = "too weak" * fit.weak
     else:
         observed, robust = fit._estimates.layout.observations, fit._robust
         scale = observed.transform.name if observed.transform else None

@@ -51,8 +51,9 @@ class DirectEstimates:
 
     @cached_property
     def noise(self) -> Array:
-        """An unbiased estimate of each one's sampling variance."""
-        noise, own = self.estimates.unshrunk[1].copy(), self.model.sample.direct_variance()
+        """An unbiased estimate of each one's sampling variance: as read, however noisy it is."""
+        noise = self.estimates.unshrunk[1].copy()
+        own = self.estimates.analysis.source.direct_variance()
         noise[self.fitted] = self.estimates.reported_variance(self.z[self.fitted], own)
         return noise
 

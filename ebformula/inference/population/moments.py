@@ -22,11 +22,12 @@ class Variance:
     noise: float  # what was taken off for sampling error
     freedom: float  # of the standard error
     skewness: float  # of the estimate
+    noise_se: float  # the standard error, were these units all that there are
 
     @property
     def is_weak(self) -> bool:
-        """Whether it is too near zero for its root to be relied on."""
-        return self.value < STRONG * self.se
+        """Whether noise could account for much of it."""
+        return self.value < STRONG * self.noise_se
 
     @property
     def sd(self) -> float:
@@ -151,10 +152,19 @@ class Moments:
         usual = np.maximum(expected, 0) + direct.expected_noise[rows]
         least = 2 * np.sum((squares * usual) ** 2) + crossed**2 @ usual
         variance = max(influence @ influence, least) + common
+        own = direct.expected_noise[rows]
+        unsure = 2 * (squares**2 * own) @ (2 * usual - own) + crossed**2 @ own + common
         influence /= max(variance, 1e-300) ** 0.5
         doubt, skewness = np.var(influence**2) * len(rows), float(np.sum(influence**3))
         freedom = float(np.clip(2 / max(doubt, 1e-9), 3, max(len(rows) - 1, 3)))
-        return Variance(float(terms.sum() + taken), float(variance**0.5), noise, freedom, skewness)
+        return Variance(
+            float(terms.sum() + taken),
+            float(variance**0.5),
+            noise,
+            freedom,
+            skewness,
+            float(unsure**0.5),
+        )
 
 
 @dataclass(frozen=True, eq=False)
