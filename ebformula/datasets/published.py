@@ -33,7 +33,7 @@ def fetch_batting() -> pd.DataFrame:
         The 567 players with at least 11 at-bats from April to June, indexed by name: ``pitcher``,
         ``hits``, ``at_bats``, and Brown's transform ``z`` = arcsin √((H + ¼)/(N + ½)) with ``se`` =
         1/(2√N). ``later_z`` and ``later_se`` are the rest of the season's; they are missing
-        below 11 at-bats.
+        below 11 at-bats. The second player of a name has " (2)" after it.
     """
     raw = pd.read_csv(_fetch("Brown_batting_data.txt"))
     table = pd.DataFrame({"pitcher": raw["Pitcher?"] == 1})
@@ -43,8 +43,12 @@ def fetch_batting() -> pd.DataFrame:
         table[f"{prefix}hits"], table[f"{prefix}at_bats"] = hits, at_bats
         table[f"{prefix}z"] = np.arcsin(np.sqrt((hits + 0.25) / (enough + 0.5)))
         table[f"{prefix}se"] = 0.5 / np.sqrt(enough)
-    table.index = pd.Index(raw["First Name"] + " " + raw["Last Name"], name="player")
-    return table.dropna(subset="z")
+    table = table.dropna(subset="z")
+    names = (raw["First Name"] + " " + raw["Last Name"])[table.index]
+    count = names.groupby(names).cumcount() + 1
+    return table.set_axis(
+        pd.Index(names.where(count == 1, names + " (" + count.astype(str) + ")"), name="player")
+    )
 
 
 def fetch_neighborhoods() -> pd.DataFrame:
