@@ -7,7 +7,7 @@ import numpy as np
 
 from ebformula.error_models.base import ErrorModel
 from ebformula.errors import InputError
-from ebformula.numerics.arrays import Array, Indices, Matrix
+from ebformula.numerics.arrays import Array, Indices, Matrix, column_ranges
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.columns import Coordinates, has_several_factors
 from ebformula.numerics.compression import Compression, Profile
@@ -77,6 +77,19 @@ class Units:
             if self.has_several_factors
             else self.basis
         )
+
+    @property
+    def unaliased(self) -> Indices:
+        """The columns of X that are not collinear with others; all, if they outnumber the units."""
+        n, p = self.X.shape
+        return np.arange(p) if p >= n or self.design.rank == p else self.design.coordinates.kept
+
+    @cached_property
+    def signature(self) -> Array:
+        """A number for each unit, which tells apart those whose covariates differ."""
+        size = column_ranges(self.X)
+        mix = np.random.default_rng(0).uniform(1, 2, len(size)) / np.where(size > 0, size, 1)
+        return self.X @ mix
 
     @cached_property
     def compression(self) -> Compression:
@@ -215,14 +228,18 @@ class Sample:
 
     @cached_property
     def order(self) -> Indices:
-        """The units by variance, then response: an order that the input's does not affect."""
+        """The units by variance, response and covariates: an order free of the input's."""
         if not self.observed:
-            return np.arange(self.n)
+            return np.argsort(self.units.signature, kind="stable")
         by_variance = self.units.variance_order
         if len(by_variance.rungs) == self.n:
             return by_variance.order
         rung = by_variance.repeat(np.arange(len(by_variance.rungs), dtype=float))
-        return by_variance.order[np.lexsort((self.z[0, by_variance.order], rung))]
+        z = self.z[0, by_variance.order]
+        within = np.lexsort((z, rung))
+        if np.any((np.diff(z[within]) == 0) & (np.diff(rung) == 0)):
+            within = np.lexsort((self.units.signature[by_variance.order], z, rung))
+        return by_variance.order[within]
 
     @cached_property
     def place(self) -> Indices:

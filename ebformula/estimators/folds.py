@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ebformula.errors import InputError
-from ebformula.numerics.arrays import Array, Indices, column_ranges
+from ebformula.numerics.arrays import Array, Indices
 from ebformula.sample import Units
 
 SAFE_SIZE = 5  # the fold size from which shrinking is sure to beat the direct estimates
@@ -56,9 +56,7 @@ def _places(units: Units) -> Indices:
     """Each unit's place by variance and covariates, so that sorting the input changes no fold."""
     keys: list[Array] = [units.variance]
     if len(units.variance_order.rungs) < len(units.variance):
-        size = column_ranges(units.X)
-        mix = np.random.default_rng(0).uniform(1, 2, len(size)) / np.where(size > 0, size, 1)
-        keys.insert(0, units.X @ mix)
+        keys.insert(0, units.signature)
     return np.argsort(np.lexsort(keys))
 
 
