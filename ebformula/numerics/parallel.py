@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from ebformula.errors import InputError
 from ebformula.numerics.threads import one_blas_thread
@@ -23,18 +24,26 @@ def run_jobs(
 ) -> Iterator[Outcome]:
     """Yield `work(job)` for each job, in order.
 
-    With `n_jobs=None`, an enclosing `joblib.parallel_config` decides; without one, `heavy` work
-    uses every core. Threads are preferred: they start at once, and numpy releases the GIL.
+    With `n_jobs=None`, an enclosing `joblib.parallel_config` decides; if it names no count, `heavy`
+    work uses every core. Threads are preferred: they start at once, and numpy releases the GIL.
     """
     import joblib
 
     if n_jobs is not None and (not hasattr(n_jobs, "__index__") or n_jobs == 0):
         raise InputError(f"n_jobs must be None, a count, or -1 for all cores; got {n_jobs!r}.")
-    if n_jobs is None and heavy and len(jobs) > 1 and joblib.effective_n_jobs(None) == 1:
+    # Read here, because joblib forgets the configured count once threads are preferred.
+    backend, configured = joblib.parallel.get_active_backend(prefer=None, require=None)
+    n_jobs = configured if n_jobs is None else n_jobs
+    if n_jobs is None and heavy and len(jobs) > 1:
         n_jobs = -1
     if progress is None:
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    pool = joblib.Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")
+    return_as = "generator" if backend.supports_return_generator else "list"
+    pool = joblib.Parallel(n_jobs=n_jobs, prefer="threads", return_as=return_as)
+    if pool.n_jobs != 1 and "sklearn" in sys.modules:
+        from sklearn import get_config
+
+        work = partial(_configured, get_config(), work)
     # Workers that each started threads of their own would fight for the cores.
     with nullcontext() if n_jobs in (None, 1) else one_blas_thread():
         outcomes = pool(joblib.delayed(work)(job) for job in jobs)
@@ -43,3 +52,11 @@ def run_jobs(
 
             outcomes = tqdm(outcomes, total=len(jobs), desc=label, delay=1.5, leave=False)
         yield from outcomes
+
+
+def _configured(settings: dict[str, Any], work: Callable[[Job], Outcome], job: Job) -> Outcome:
+    """scikit-learn keeps its settings for each thread, so a worker must be handed the caller's."""
+    from sklearn import config_context
+
+    with config_context(**settings):
+        return work(job)
