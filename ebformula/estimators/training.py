@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ebformula.errors import InputError
+from ebformula.estimators.composites import seeded_copy, weight_route
 from ebformula.estimators.fay_herriot import FayHerriot
-from ebformula.estimators.folds import lacks_seed
 from ebformula.numerics.arrays import Array, Indices, Matrix, column_ranges
 from ebformula.sample import Sample, Units
 
@@ -28,7 +28,11 @@ class Predictor:
         if self.learner is None:
             return np.full(X.shape[0], self.constant)
         X = X[:, self.columns].toarray() if self.dense else X[:, self.columns]
-        predictions = np.asarray(self.learner.predict(X), dtype=float).ravel()
+        from sklearn import config_context
+
+        # There is no metadata to route, and a learner that cannot route would refuse to predict.
+        with config_context(enable_metadata_routing=False):
+            predictions = np.asarray(self.learner.predict(X), dtype=float).ravel()
         if len(predictions) != X.shape[0] or not np.isfinite(predictions).all():
             raise InputError("The learner must predict one finite number for each unit.")
         return predictions
@@ -51,24 +55,20 @@ def train(learner: Any, sample: Sample, columns: Indices, weighted: bool, seed: 
 
         variance = sample.variance if weighted else np.full(sample.n, sample.variance.mean())
         return Predictor(columns, StackedRegressor(random_state=seed).fit(X, z, variance))
-    from sklearn.base import clone
+    from sklearn import config_context
 
-    learner = clone(learner, safe=False)
-    settings = learner.get_params() if hasattr(learner, "get_params") else {}
-    for name, value in settings.items():
-        if name.endswith("random_state") and value is None:
-            learner.set_params(**{name: seed})
-        elif lacks_seed(value):
-            value.random_state = seed
-    keyword = _weight_keyword(learner) if weighted else None
+    learner = seeded_copy(learner, seed)
+    keyword, routed = weight_route(learner) if weighted else (None, False)
     # Many learners refuse sparse input, so they get it only when it is too large to write out.
     dense = not isinstance(X, np.ndarray) and X.shape[0] * X.shape[1] <= _DENSE_CELLS
     weights = {keyword: _precision_weights(sample)} if keyword else {}
     try:
-        learner.fit(X.toarray() if dense else X, z, **weights)
+        with config_context(enable_metadata_routing=routed):
+            learner.fit(X.toarray() if dense else X, z, **weights)
     except (TypeError, ValueError) as error:
+        advice = " If the weights are the cause, pass weighted=False." if keyword else ""
         raise InputError(
-            f"The learner {type(learner).__name__} could not be fitted: {error}"
+            f"The learner {type(learner).__name__} could not be fitted: {error}{advice}"
         ) from error
     return Predictor(columns, learner, dense=dense)
 
@@ -81,28 +81,3 @@ def _precision_weights(sample: Sample) -> Array:
         sample = Sample(sample.z, Units(sample.variance, np.ones((sample.n, 1))))
     weights = 1 / (FayHerriot().fit_constant(sample).A + sample.variance)
     return weights / weights.mean()
-
-
-def _weight_keyword(learner: Any) -> str | None:
-    """The keyword under which `fit` takes weights, through any pipelines and searches."""
-    from sklearn.utils.validation import has_fit_parameter
-
-    if has_fit_parameter(learner, "sample_weight"):
-        return "sample_weight"
-    if hasattr(learner, "steps"):
-        name, last = learner.steps[-1]
-        inner = _weight_keyword(last)
-        return inner and f"{name}__{inner}"
-    searches = hasattr(learner, "refit") and hasattr(learner, "estimator")
-    wrapped = learner.estimator if searches else getattr(learner, "regressor", None)
-    # A search may swap in other regressors, and one that refused the weights would just lose.
-    grids = getattr(learner, "param_grid", None) or getattr(learner, "param_distributions", [])
-    options = [
-        x for grid in np.atleast_1d(grids) for x in grid.values() if isinstance(x, list | tuple)
-    ]
-    rivals = [rival for values in options for rival in values if hasattr(rival, "predict")]
-    return (
-        _weight_keyword(wrapped)
-        if wrapped is not None and all(map(_weight_keyword, rivals))
-        else None
-    )
