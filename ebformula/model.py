@@ -1,6 +1,7 @@
 """The entry point: a model of noisy estimates, ready to be fitted by any method."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,7 @@ class EBModel:
 
     _reader: Reader
     _sample: Sample
+    _kept: Indices | None = None  # the columns with coefficients, if not the sample's `unaliased`
 
     def __init__(
         self,
@@ -154,8 +156,9 @@ class EBModel:
 
     @property
     def exog_names(self) -> list[str]:
-        """The names of the covariates' columns."""
-        return list(self._reader.names)
+        """The names of the covariates' columns, less any that are dropped as aliased."""
+        kept = self._sample.units.unaliased if self._kept is None else self._kept
+        return [self._reader.names[k] for k in kept]
 
     def fit(self, method: Method = "default") -> Results:
         """Fit by a method's name, such as ``"sure2"`` or ``"auto"``, or by an estimator object.
@@ -164,7 +167,7 @@ class EBModel:
         """
         fit = self._fit(resolve(method))
         analysis = Analysis(self._reader.sample, fit, fallback=Checked(noise=False))
-        return Results(self, self._reader, Estimates(analysis, self._reader.layout))
+        return Results(self._naming(fit), self._reader, Estimates(analysis, self._reader.layout))
 
     def compare(
         self,
@@ -229,6 +232,20 @@ class EBModel:
         if not fit.converged:
             warn(f"{estimator.name} did not converge. Simplify the formula, or use another method.")
         return fit
+
+    def _naming(self, fit: Fit) -> "EBModel":
+        """A model whose `exog_names` label this fit's coefficients, as statsmodels expects.
+
+        Among several large factors, which aliased columns are dropped depends on the method.
+        """
+        units = self._sample.units
+        is_open = units.has_several_factors and len(units.unaliased) < units.X.shape[1]
+        found = fit.coefficients() if is_open else None
+        if found is None or np.array_equal(found.coordinates.kept, units.unaliased):
+            return self
+        model = copy(self)
+        model._kept = found.coordinates.kept
+        return model
 
     def _refusal(self, estimator: Estimator) -> str | None:
         """What the model has that the method would ignore."""

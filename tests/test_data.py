@@ -31,6 +31,7 @@ def put(data, column, rows, value):
     return changed
 
 
+@pytest.mark.filterwarnings("ignore:'z' is given but 'se' is missing")
 @pytest.mark.parametrize(("column", "value"), [("z", np.nan), ("se", np.nan), ("se", np.inf)])
 def test_a_unit_that_was_not_sampled_gets_the_prior_mean(data, column, value):
     frame = table(put(data, column, 4, value), "z ~ x | se")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,7 @@ from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 from ebformula.numerics.columns import check_size
 
 _SPARSE_FROM = 50  # columns from one term's factors
+_FACTOR = re.compile(r"(C|factor|hashed)\(\s*[\w.]+\s*(,.*)?\)")
 NOT_FINITE = "Correct the data or the term (log(0) is a common cause), or set the value to NaN."
 
 Values = dict[str, Numbers | Levels]
@@ -41,6 +42,7 @@ class Design:
     levels: dict[str, pd.Index] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
     spec: ModelSpec | None = None
+    check_size: Callable[[int, int, int], None] = check_size  # of rows, columns, and dense ones
 
     @classmethod
     def parse(
@@ -74,6 +76,15 @@ class Design:
     def columns(self) -> list[str]:
         """The columns of the data that are used."""
         return list({name: 0 for each in self.expressions.values() for name in each.columns})
+
+    @property
+    def quantities(self) -> list[Expression]:
+        """The terms that may be numbers. In the others a missing-value code is just a level."""
+        return [
+            each
+            for text, each in self.expressions.items()
+            if not (text in self.levels or _FACTOR.fullmatch(text))
+        ]
 
     def fit(self, frame: Frame, rows: slice | Indices) -> tuple[Matrix, Array]:
         """The matrix and the offset of the fitted rows."""
@@ -146,7 +157,7 @@ class Design:
                 f"{largest:,} of them from {name!r}. If that identifies the units, remove it: each "
                 "unit already has its own effect."
             )
-        check_size(n, sum(widths), sum(widths) - sum(k for k in coded if k > _SPARSE_FROM))
+        self.check_size(n, sum(widths), sum(widths) - sum(k for k in coded if k > _SPARSE_FROM))
         return largest
 
     def _combine(self, values: Values, n: int, is_sparse: bool = False) -> tuple[Matrix, list[str]]:

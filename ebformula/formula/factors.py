@@ -1,18 +1,23 @@
 """One evaluated term of a formula: checked numbers, or a factor with fixed levels."""
 
-import unicodedata
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic import FactorValues
+from formulaic.parser.types import Factor
 from formulaic.transforms import C
 
-from ebformula.errors import InputError, warn
+from ebformula.errors import InputError
 from ebformula.formula.functions import Categories
-from ebformula.inputs.columns import HUGE, Column, as_numbers, dates_error, normalise
+from ebformula.inputs.columns import HUGE, Column, dates_error, normalise
+from ebformula.inputs.foreign import EXACT_INTEGERS
 from ebformula.inputs.frame import as_series
-from ebformula.inputs.messages import listing, refuse
+from ebformula.inputs.labels import check_levels
+from ebformula.inputs.messages import listing, refuse, rows_of
 from ebformula.numerics.arrays import Array, Mask
 
 
@@ -35,7 +40,7 @@ class Numbers:
 
     def invalid(self) -> Mask:
         """Rows with a value that is not finite, or whose square would not be."""
-        return ~np.all([np.abs(column) < HUGE for column in self.columns], axis=0)
+        return ~reduce(and_, ((x < HUGE) & (x > -HUGE) for x in self.columns))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +76,14 @@ def classify(value: Any, label: str, index: pd.Index, fitting: bool) -> Numbers 
     """Decide what an expression's value is, refusing what is ambiguous."""
     if isinstance(value, Categories):
         return _levels(value, label, index, fitting)
+    if (
+        isinstance(value, FactorValues)
+        and value.__formulaic_metadata__.kind is Factor.Kind.CATEGORICAL
+    ):
+        raise InputError(
+            f"{label!r} gives one of formulaic's own factors, whose levels cannot be fixed here. "
+            "Write C() or hashed() in the formula itself."
+        )
     if isinstance(value, dict):
         columns = [np.asarray(column, dtype=float) for column in value.values()]
         return Numbers(value, [_check_length(column, label, index) for column in columns])
@@ -84,14 +97,32 @@ def classify(value: Any, label: str, index: pd.Index, fitting: bool) -> Numbers 
     if not value.is_factor:
         raise dates_error(label)
     if fitting and value.is_text and value.looks_numeric():
-        advice = (
-            f"If they are codes, write C({label}); if they are quantities, convert the column with "
-            "pandas.to_numeric, or read it with decimal=, thousands= or na_values=."
-        )
-        as_numbers(value, label, index, advice)
-        sample = listing(value.values.categories, 3)
-        raise InputError(f"The covariate {label!r} holds numbers as text ({sample}). {advice}")
+        raise _ambiguous(value, label, index)
     return _levels(Categories(value), label, index, fitting)
+
+
+def _ambiguous(column: Column, label: str, index: pd.Index) -> InputError:
+    """The error for numbers that may be either quantities or codes."""
+    levels, if_codes = column.values.categories, f"If they are codes, write C({label})"
+    if levels.inferred_type == "integer":
+        return InputError(
+            f"The covariate {label!r} holds whole numbers beyond 2⁵³, as ids do. {if_codes}; if "
+            "they are quantities, convert the column with .astype(float)."
+        )
+    advice = (
+        f"{if_codes}; if they are quantities, convert the column with pandas.to_numeric, or read "
+        "it with decimal=, thousands=, na_values= or, from Stata, convert_categoricals=False."
+    )
+    numbers = column.quantities()
+    assert numbers is not None
+    if (words := np.isnan(numbers) & ~column.missing()).any():
+        return InputError(
+            f"{label!r} must hold numbers, but has {listing(pd.unique(column.values[words]))} in "
+            f"{rows_of(index, words)}, among numbers as text or as categories. {advice}"
+        )
+    return InputError(
+        f"The covariate {label!r} holds numbers as text ({listing(levels, 3)}). {advice}"
+    )
 
 
 def _column(value: Any, label: str, index: pd.Index) -> Column:
@@ -111,7 +142,7 @@ def _levels(request: Categories, label: str, index: pd.Index, fitting: bool) -> 
         request.data if isinstance(request.data, Column) else _column(request.data, label, index)
     )
     data = pd.Categorical(column.values)
-    if column.is_numeric and np.all(np.abs(data.categories) < 2**53):
+    if column.is_numeric and np.all(np.abs(data.categories) < EXACT_INTEGERS):
         whole = data.categories.astype(int)
         data = data.rename_categories(whole) if np.all(whole == data.categories) else data
     factor = Levels(data, request.contrasts)
@@ -123,15 +154,5 @@ def _levels(request: Categories, label: str, index: pd.Index, fitting: bool) -> 
         refuse(factor.invalid() & (data.codes >= 0), index, problem, "Add it to levels=.")
     used = np.bincount(factor.data.codes + 1, minlength=len(factor.data.categories) + 1)[1:] > 0
     levels = factor.data.categories[used]
-    twins = levels[pd.Index([_spelling(level) for level in levels]).duplicated(keep=False)]
-    if len(twins):
-        warn(
-            f"{label!r} has levels that look like one spelled two ways, and are kept apart: "
-            f"{listing(twins)}."
-        )
+    check_levels(levels, label)
     return factor.recode(levels)
-
-
-def _spelling(level: Any) -> str:
-    """A level without its case, spacing, letter widths or final full stop."""
-    return "".join(unicodedata.normalize("NFKC", str(level)).casefold().split()).rstrip(".")

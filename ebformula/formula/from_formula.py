@@ -11,13 +11,15 @@ from ebformula.formula.design import NOT_FINITE, Design
 from ebformula.formula.error_part import ErrorPart
 from ebformula.formula.expression import Expression
 from ebformula.formula.functions import held_rows
-from ebformula.formula.operands import read_numbers
+from ebformula.formula.operands import read_numbers, suspects
 from ebformula.formula.shared_syntax import split_shared
 from ebformula.formula.shared_terms import check_together, term_reader
 from ebformula.formula.syntax import Outline
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.messages import refuse, rows_of
+from ebformula.inputs.missing_codes import Screen
 from ebformula.inputs.reader import Covariates, Reader, Source, has_response
+from ebformula.inputs.responses.base import NO_STANDARD_ERROR
 from ebformula.inputs.responses.choose import choose_response
 from ebformula.layout import Layout, Observations
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
@@ -58,8 +60,11 @@ class FormulaReader(Reader):
         self.designs = [Design.parse(text, self.frame, caller, taken) for text in texts]
         self._check_roles()
         self.names, self.scale_names = self.designs[0].names, self.designs[1].names if scale else []
-        source = _Table(self, self.frame, strict=False)
-        self.layout = self.lay_out(self._observe(self.frame), source, self.frame.index)
+        self.frame.kept = [*self.z.columns, *self.error.columns, *self.columns]
+        with self._screen(self.frame, sampled=True) as screen:
+            source = _Table(self, self.frame, screen, strict=False)
+            self.layout = self.lay_out(self._observe(self.frame), source, self.frame.index)
+        self.extents = screen.extents
         self.effect_labels = [term.nodes for term in self.terms]
 
     @property
@@ -76,22 +81,39 @@ class FormulaReader(Reader):
                 f"This model has a formula: pass {', '.join(arrays)} as columns of data."
             )
         frame = Frame(data)
-        covariates = set(self.columns)
-        if has_response(frame, self.z.columns, self.error.columns, covariates):
-            observed = self._observe(frame)
-        else:
-            nothing = np.full(len(frame), np.nan)
-            given = dict.fromkeys(self.response.labels, nothing)
-            population = self.error.arguments.get("population")
-            if population is not None and set(population.columns) <= set(frame.names):
-                given["population"] = read_numbers(population, frame)
-            observed = self.response.observe(nothing, given, frame.index)
-        return frame, self.lay_out_new(observed, _Table(self, frame, strict=True), frame.index)
+        sampled = has_response(frame, self.z.columns, self.error.columns, set(self.columns))
+        with self._screen(frame, sampled) as screen:
+            observed = self._observe(frame) if sampled else self._observe_nothing(frame)
+            source = _Table(self, frame, screen, strict=True)
+            return frame, self.lay_out_new(observed, source, frame.index)
+
+    def _screen(self, frame: Frame, sampled: bool) -> Screen:
+        """Look for missing-value codes in the columns themselves, since a term can disguise one."""
+        designs = [*self.designs, *(design for term in self.terms for design in term.designs)]
+        covariates = [each for design in designs for each in design.quantities]
+        operands = [(each, "") for term in self.terms for each in term.operands]
+        if sampled:
+            errors = self.error.arguments.items()
+            operands += [(self.z, ""), *((x, NO_STANDARD_ERROR * (k == "se")) for k, x in errors)]
+        labels = [each for term in self.terms for each in term.free_labels]
+        return Screen.of(suspects(frame, operands, covariates, labels), frame.index, self.extents)
 
     def _observe(self, frame: Frame) -> Observations:
-        z, arguments = read_numbers(self.z, frame), self.error.arguments
-        given = {name: read_numbers(each, frame, is_error=True) for name, each in arguments.items()}
+        z = read_numbers(self.z, frame)
+        given = {
+            name: read_numbers(each, frame, is_error=name == "se", beside=z)
+            for name, each in self.error.arguments.items()
+        }
         return self.response.observe(z, given, frame.index)
+
+    def _observe_nothing(self, frame: Frame) -> Observations:
+        """Rows that were not sampled, which may still have a population."""
+        nothing = np.full(len(frame), np.nan)
+        given = dict.fromkeys(self.response.labels, nothing)
+        population = self.error.arguments.get("population")
+        if population is not None and set(population.columns) <= set(frame.names):
+            given["population"] = read_numbers(population, frame)
+        return self.response.observe(nothing, given, frame.index)
 
     def _check_roles(self) -> None:
         used = set(self.columns)
@@ -123,6 +145,7 @@ class _Table(Source):
 
     reader: FormulaReader
     frame: Frame
+    screen: Screen
     strict: bool
 
     def missing(self) -> dict[str, Mask]:
@@ -146,10 +169,11 @@ class _Table(Source):
         finally:
             held_rows.reset(token)
         if np.any(held):
-            warn(
+            message = (
                 f"A covariate in {rows_of(self.frame.index[rows], np.any(held, axis=0))} is "
                 "outside the range that its spline was fitted on, and is held at the boundary."
             )
+            warn(self.screen.explain(message))
         return _covariates(matrices, shared), rows
 
     def _unusable(self, rows: Indices, sampled: Mask) -> Mask:

@@ -8,6 +8,8 @@ import numpy as np
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_transform
 
+from ebformula.inputs.frame import as_series
+from ebformula.inputs.labels import as_labels
 from ebformula.numerics.arrays import Mask
 
 # Where `bs` notes the rows that it held at a boundary, so that they get one warning in all.
@@ -54,6 +56,19 @@ def ns(x: Any, df: int = 1, knots: Any = None, *, _state: dict[str, Any]) -> Any
     return {k + 1: column for k, column in enumerate(columns.T)}
 
 
+def exp10(x: Any) -> Any:
+    """10 to the power x. formulaic's is x to the power 10."""
+    return np.power(10.0, x)
+
+
+def hashed(x: Any, levels: int, contrasts: Any = None) -> Categories:
+    """A factor of at most so many levels, to which the labels are sent by a hash of their text."""
+    labels = as_labels(as_series(x, "hashed"))
+    # Each label on its own, so that 1 is not spelled 1.0 in the company of 1.5.
+    text = [str(int(k) if isinstance(k, float) and k.is_integer() else k) for k in labels]
+    return Categories(np.asarray(TRANSFORMS["hashed"](text, levels)), contrasts)
+
+
 FUNCTIONS: dict[str, Any] = TRANSFORMS | {
     **{
         name: getattr(np, name)
@@ -63,5 +78,7 @@ FUNCTIONS: dict[str, Any] = TRANSFORMS | {
     "factor": Categories,
     "bs": bs,
     "ns": ns,
+    "exp10": exp10,
+    "hashed": hashed,
     "offset": TRANSFORMS["I"],
 }

@@ -17,7 +17,7 @@ from ebformula.formula.operands import read_numbers
 from ebformula.formula.shared_syntax import Spelling
 from ebformula.inputs.columns import Column, normalise
 from ebformula.inputs.frame import Frame, as_series
-from ebformula.inputs.labels import Coder, as_labels
+from ebformula.inputs.labels import Coder, as_labels, check_groups
 from ebformula.inputs.messages import refuse
 from ebformula.inputs.neighbours import Neighbours
 from ebformula.numerics.arrays import Array, Indices
@@ -53,6 +53,16 @@ class TermReader(ABC):
         return []
 
     @property
+    def operands(self) -> list[Expression]:
+        """What it reads as numbers, besides covariates."""
+        return []
+
+    @property
+    def free_labels(self) -> list[Expression]:
+        """Its groups, unless they are checked against a list of the known ones."""
+        return self.groups
+
+    @property
     def label(self) -> str:
         """Its groups, as they were written."""
         return ":".join(each.label for each in self.groups)
@@ -77,7 +87,7 @@ class TermReader(ABC):
                 f"{each.label!r} is undefined",
                 "Give every row a label.",
             )
-            found.append(labels)
+            found.append(labels.rename(each.label))
         return found
 
     def _codes(self, frame: Frame, rows: Rows, fitting: bool) -> tuple[Indices, list[pd.Index]]:
@@ -87,6 +97,7 @@ class TermReader(ABC):
         def coded(labels: pd.Index) -> Indices:
             if fitting:
                 self.coders.append(Coder.of(labels))
+                check_groups(self.coders[-1].known, str(labels.name))
             return next(coders)(labels)
 
         codes = coded(columns[0]) if columns else np.zeros(len(frame.index[rows]), dtype=int)
@@ -94,10 +105,7 @@ class TermReader(ABC):
             codes = coded(pd.Index(codes.astype(np.int64) * 2**31 + coded(labels)))
         first = np.zeros(codes.max() + 1, dtype=int)
         first[codes] = np.arange(len(codes))
-        return codes, [
-            labels[first].rename(each.label)
-            for labels, each in zip(columns, self.groups, strict=True)
-        ]
+        return codes, [labels[first] for labels in columns]
 
 
 @dataclass(eq=False)
@@ -144,6 +152,10 @@ class _Map(TermReader):
     kind: str
     neighbours: Neighbours = field(init=False)
 
+    @property
+    def free_labels(self) -> list[Expression]:
+        return []
+
     def read(self, frame: Frame, rows: Rows, fitting: bool) -> SharedTerm:
         self.nodes = self.neighbours.labels.rename(self.label)
         places = self.neighbours.places(self._labels(frame, rows)[0], self.label, frame.index[rows])
@@ -163,6 +175,10 @@ class _Series(TermReader):
     @property
     def columns(self) -> list[str]:
         return [*super().columns, *self.time.columns]
+
+    @property
+    def operands(self) -> list[Expression]:
+        return [self.time]
 
     def read(self, frame: Frame, rows: Rows, fitting: bool) -> SharedTerm:
         time, name = read_numbers(self.time, frame)[rows], self.time.label

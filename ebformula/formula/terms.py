@@ -52,7 +52,7 @@ def _expand_dot(
     offsets = [token.token for token in found if token.token.startswith("offset(")]
     known = {name for text in offsets for name in Expression.parse(text, frame, caller).columns}
     others = [
-        spelled.get(name, alias(name)) for name in frame.names if name not in {*taken, *known}
+        spelled.get(name, alias(name)) for name in frame.variables if name not in {*taken, *known}
     ]
     if not others:
         raise InputError(

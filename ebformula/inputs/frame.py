@@ -1,6 +1,7 @@
 """The door for data: any table becomes labelled rows and columns of floats or categories."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,35 +10,67 @@ import pandas as pd
 
 from ebformula.errors import InputError
 from ebformula.inputs.columns import Column, as_numbers, normalise
+from ebformula.inputs.foreign import (
+    as_foreign,
+    foreign_column,
+    is_foreign_column,
+    stored_index,
+    unrounded,
+)
 from ebformula.inputs.messages import listing, refuse, rows_of
+from ebformula.inputs.missing_codes import Screen, Suspect
 from ebformula.numerics.arrays import Array, Indices
+
+_STORED_INDEX = re.compile(r"__index_level_\d+__")  # Arrow's name for an index that had none
+_NO_WEIGHT = "Use a weight of 0 to leave a row out."
 
 
 class Frame:
-    """A table read by position. Columns are converted on first use; the source never changes."""
+    """A table read by position. Columns are converted on first use; the source never changes.
+
+    A pickle holds only the columns in `kept`, so that it carries no data that its model ignores.
+    """
 
     def __init__(self, data: Any) -> None:
-        if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
+        if is_record(data):
+            data = data.to_frame().T.infer_objects()
+        elif isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
             data = _from_columns(data)
+        self._in_index: list[str] = []
         if isinstance(data, pd.DataFrame):
             self._source, self.index, names = data.copy(deep=False), data.index, data.columns
         else:
-            table = _foreign(data)
-            self._source, self.index, names = data, pd.RangeIndex(len(table)), table.columns
+            table = as_foreign(data)
+            index, self._in_index = stored_index(data)
+            self._source, names = data, table.columns
+            self.index = pd.RangeIndex(len(table)) if index is None else index
         self._keys = list(names)
         self.names = [str(name) for name in self._keys]
+        self.kept: Iterable[str] = ()
         self._converted: dict[str, Column] = {}
+        self._is_pruned = False
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_converted": {}}
+        columns = {name: self.raw(name).array for name in self.kept}
+        pruned = Frame(pd.DataFrame(columns, self.index, copy=False))
+        is_pruned = self._is_pruned or len(columns) < len(self.names)
+        return pruned.__dict__ | {"kept": list(columns), "_is_pruned": is_pruned}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Frame":
+        return self  # it never changes, and a copy must not lose columns as a pickle does
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._converted:
             self._converted[name] = normalise(self.raw(name))
         return self._converted[name]
+
+    @property
+    def variables(self) -> list[str]:
+        """The names of the columns, but for those in which Arrow has stored an index."""
+        return [x for x in self.names if not (x in self._in_index or _STORED_INDEX.fullmatch(x))]
 
     def raw(self, name: str) -> pd.Series:
         """A column as the user gave it."""
@@ -48,7 +81,9 @@ class Frame:
         key = self._keys[self.names.index(name)]
         if isinstance(self._source, pd.DataFrame):
             return self._source[key]
-        return _from_foreign(_foreign(self._source).get_column(key))
+        series = foreign_column(as_foreign(self._source).get_column(key).to_native(), name)
+        series.index = self.index
+        return series
 
     def near_miss(self, name: str) -> str | None:
         """A column whose name differs only in case, spaces or punctuation."""
@@ -59,7 +94,12 @@ class Frame:
         close = [self.near_miss(name), *difflib.get_close_matches(name, self.names, 1)]
         joined = [own for own in self.names if name in own.replace(";", "\t").split("\t")]
         close += [own for own in self.names if not own.isidentifier() and name in own]
-        if name in self.index.names:
+        if self._is_pruned:
+            hint = (
+                "A pickle keeps only the columns that its model uses, so pass the values "
+                f"themselves, as in data[{name!r}]."
+            )
+        elif name in self.index.names:
             hint = "It is the index: call data.reset_index() first."
         elif joined:
             hint = (
@@ -96,10 +136,12 @@ class Frame:
 
     def weights(self, values: Any, argument: str, rows: slice | Indices = slice(None)) -> Array:
         """Such an argument in these rows, where it must be finite and not negative."""
-        weights = self.numbers(values, argument)[rows]
-        problem = f"{argument} is missing, negative or infinite"
-        bad = ~(np.isfinite(weights) & (weights >= 0))
-        refuse(bad, self.index[rows], problem, "Use 0 to leave a row out.")
+        weights, index = self.numbers(values, argument)[rows], self.index[rows]
+        name = values if isinstance(values, str) else argument
+        with Screen.of([Suspect(name, weights, advice=_NO_WEIGHT)], index):
+            bad = ~(np.isfinite(weights) & (weights >= 0))
+            problem = f"{argument} is missing, negative or infinite"
+            refuse(bad, index, problem, f"Correct {name!r}. {_NO_WEIGHT}")
         return weights
 
     def labels(self, values: Any, argument: str, rows: slice | Indices) -> tuple[Indices, pd.Index]:
@@ -119,9 +161,11 @@ def as_series(values: Any, argument: str) -> pd.Series:
         return values
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         return values.iloc[:, 0]
-    if not isinstance(
-        values, list | tuple | pd.Index | np.ndarray | pd.api.extensions.ExtensionArray
-    ):
+    if is_foreign_column(values):
+        return foreign_column(values)
+    if isinstance(values, list | tuple):
+        return unrounded(pd.Series(values), lambda: values)
+    if not isinstance(values, pd.Index | np.ndarray | pd.api.extensions.ExtensionArray):
         values = np.asarray(values)
     if isinstance(values, np.ndarray):
         values = values[:, 0] if values.shape[1:] == (1,) else values
@@ -130,6 +174,11 @@ def as_series(values: Any, argument: str) -> pd.Series:
                 f"{argument} must have one value for each row; got shape {values.shape}."
             )
     return pd.Series(values, copy=False)
+
+
+def is_record(data: Any) -> bool:
+    """Whether this is one row of a frame, as `frame.iloc[0]` gives it."""
+    return isinstance(data, pd.Series) and data.index.inferred_type == "string"
 
 
 def check_index(index: pd.Index, other: pd.Index, name: str, other_name: str) -> None:
@@ -156,32 +205,18 @@ def _bare(name: str) -> str:
 def _from_columns(data: Any) -> pd.DataFrame:
     if isinstance(data, Mapping):
         shared_index((f"column {name!r}", values) for name, values in data.items())
-        data = dict(data)
-        if not any(np.ndim(values) for values in data.values()):
+        if not any(map(pd.api.types.is_list_like, data.values())):
             data = {name: [value] for name, value in data.items()}
+        data = {name: _by_position(values, name) for name, values in data.items()}
     try:
         return pd.DataFrame(data)
     except (TypeError, ValueError) as error:
         raise InputError(f"The columns of the data do not form a table: {error}.") from error
 
 
-def _foreign(data: Any) -> Any:
-    import narwhals
-
-    try:
-        return narwhals.from_native(data, eager_only=True)
-    except TypeError as error:
-        raise InputError(
-            "The data must be a pandas or polars DataFrame, a pyarrow Table or a dict of columns; "
-            f"got {type(data).__name__}. Read a file with pandas first, and collect() a lazy frame."
-        ) from error
-
-
-def _from_foreign(column: Any) -> pd.Series:
-    import narwhals
-
-    if column.dtype == narwhals.Enum:
-        return pd.Series(pd.Categorical(column.to_list(), categories=column.dtype.categories))
-    if column.dtype == narwhals.Categorical:
-        return pd.Series(pd.Categorical(column.to_list()))
-    return pd.Series(column.to_numpy(), name=column.name)
+def _by_position(values: Any, name: str) -> Any:
+    """A dict's column, in a form from which pandas makes no floats of long whole numbers."""
+    if not (isinstance(values, list | tuple) or is_foreign_column(values)):
+        return values
+    series = as_series(values, name)
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array

@@ -10,12 +10,14 @@ from scipy import sparse
 
 from ebformula.errors import InputError
 from ebformula.inputs.columns import HUGE, as_numbers, normalise
-from ebformula.inputs.frame import Frame, as_series, shared_index
+from ebformula.inputs.frame import Frame, as_series, is_record, shared_index
 from ebformula.inputs.messages import listing, refuse
+from ebformula.inputs.missing_codes import Screen, Suspect
 from ebformula.inputs.reader import Covariates, Reader, Source, has_response
+from ebformula.inputs.responses.base import NO_STANDARD_ERROR
 from ebformula.inputs.responses.choose import choose_response
 from ebformula.inputs.responses.covariance import Covariance
-from ebformula.layout import Layout, Observations
+from ebformula.layout import Layout
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 
 
@@ -43,12 +45,29 @@ class ArrayReader(Reader):
         source, self.names, self.scale_names = _Matrices.of(X, offset, scale, index)
         tables = {"X": (X, self.names), "scale": (scale, self.scale_names)}
         self._named = {name: names for name, (given, names) in tables.items() if _is_table(given)}
-        self.layout = self.lay_out(self._observe({"z": z, **errors}, index), source, index)
+        self.frame.kept = self.frame.names
+        given = self._vectors({"z": z, **errors}, index)
+        with self._screen(given, source, index) as screen:
+            observed = self.response.observe(given.pop("z"), given, index)
+            self.layout, self.extents = self.lay_out(observed, source, index), screen.extents
 
-    def _observe(self, arrays: Mapping[str, Any], index: pd.Index) -> Observations:
+    def _vectors(self, arrays: Mapping[str, Any], index: pd.Index) -> dict[str, Array]:
         names = ["z", *self.response.labels]
-        given = {name: _vector(arrays.get(name, np.nan), name, index) for name in names}
-        return self.response.observe(given.pop("z"), given, index)
+        return {name: _vector(arrays.get(name, np.nan), name, index) for name in names}
+
+    def _screen(self, given: dict[str, Array], source: "_Matrices", index: pd.Index) -> Screen:
+        labels, covariates = {"z": self.response.z_name, **self.response.labels}, source.covariates
+        suspects = [
+            Suspect(labels[name], values, advice=NO_STANDARD_ERROR * (name == "se"))
+            for name, values in given.items()
+        ]
+        if self._given["offset"]:
+            suspects.append(Suspect("offset", covariates.offset))
+        screen = Screen.of(suspects, index, self.extents)
+        screen.add_matrix(covariates.X, self.names)
+        if covariates.W is not None:
+            screen.add_matrix(covariates.W, [f"scale: {name}" for name in self.scale_names])
+        return screen
 
     def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
         """New rows: a matrix like X, or a table with its columns and perhaps those of z and se."""
@@ -58,12 +77,29 @@ class ArrayReader(Reader):
                 f"Unknown argument {listing(unknown)}: use z, {', '.join(errors)}, offset or scale."
             )
         for name, columns in self._named.items():
-            if _is_table(arrays.get(name)):
+            if _is_table(arrays.get(name)) or _is_row(arrays.get(name), columns):
                 arrays[name] = _select(Frame(arrays[name]), columns)
-        if _is_table(data):
+        if _is_table(data) or _is_row(data, [*self.names, self.response.z_name]):
             arrays = self._from_table(Frame(data), arrays)
         elif data is not None:
             arrays["X"] = data
+        self._check_given(arrays)
+        index = _index(**arrays)
+        source, *names = _Matrices.of(
+            arrays.get("X"), arrays.get("offset"), arrays.get("scale"), index
+        )
+        for label, new, old in zip(
+            ["X", "scale"], names, [self.names, self.scale_names], strict=True
+        ):
+            if len(new) != len(old):
+                raise InputError(f"{label} has {len(new)} columns, but the fit had {len(old)}.")
+        vectors = self._vectors(arrays, index)
+        with self._screen(vectors, source, index):
+            observed = self.response.observe(vectors.pop("z"), vectors, index)
+            return Frame(pd.DataFrame(index=index)), self.lay_out_new(observed, source, index)
+
+    def _check_given(self, arrays: Mapping[str, Any]) -> None:
+        errors = list(self.response.labels)
         for name, given in self._given.items():
             if given != (name in arrays) and (given or name != "X"):
                 verb = "needs" if given else "was fitted without"
@@ -75,17 +111,6 @@ class ArrayReader(Reader):
                 f"New units need both z and {', '.join(errors)} to be shrunk, or neither to get "
                 "the prior mean."
             )
-        index = _index(**arrays)
-        source, *names = _Matrices.of(
-            arrays.get("X"), arrays.get("offset"), arrays.get("scale"), index
-        )
-        for label, new, old in zip(
-            ["X", "scale"], names, [self.names, self.scale_names], strict=True
-        ):
-            if len(new) != len(old):
-                raise InputError(f"{label} has {len(new)} columns, but the fit had {len(old)}.")
-        layout = self.lay_out_new(self._observe(arrays, index), source, index)
-        return Frame(pd.DataFrame(index=index)), layout
 
     def _from_table(self, frame: Frame, arrays: dict[str, Any]) -> dict[str, Any]:
         X = (
@@ -158,6 +183,11 @@ def _select(frame: Frame, names: list[str]) -> pd.DataFrame:
 
 def _is_table(data: Any) -> bool:
     return isinstance(data, Mapping) or hasattr(data, "columns")
+
+
+def _is_row(data: Any, columns: list[str]) -> bool:
+    """Whether a Series is a row with such columns, and not a column whose rows have names."""
+    return is_record(data) and data.index.isin(columns).any()
 
 
 def _name(values: Any, default: str) -> str:

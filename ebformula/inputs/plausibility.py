@@ -5,6 +5,7 @@ import pandas as pd
 
 from ebformula.errors import warn
 from ebformula.inputs.messages import refuse
+from ebformula.inputs.missing_codes import Extent
 from ebformula.numerics.arrays import Array
 
 _SE_RATIO = 1e12
@@ -49,10 +50,11 @@ def without_rounding(se: Array, z: Array | float = 0.0) -> Array:
     That is 10⁻¹⁶ of z where the spread of equal numbers was taken about their mean, and 10⁻⁸ of
     z where it came from a sum of squares.
     """
-    size, se = np.abs(z), se.copy()
+    own, values, se = Extent.of(se), Extent.of(np.atleast_1d(z)), se.copy()
     # The cheap test keeps ordinary data from paying for a median.
-    if np.fmin.reduce(se, initial=np.inf) > 1e-6 * np.fmax.reduce(np.fmax(se, size), initial=0):
+    if own.low > 1e-6 * max(own.high, values.high, -values.low, 0):
         return se
+    size = np.abs(z)
     se[(se < 2e-15 * size) & np.isfinite(size)] = 0
     if len(positive := se[(se > 0) & (se < np.inf)]):
         typical = np.median(positive)

@@ -1,8 +1,9 @@
 """What the formula and array interfaces share: sending each row down its path."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from ebformula.errors import InputError, warn
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.messages import listing, rows_of
+from ebformula.inputs.missing_codes import Extent
 from ebformula.inputs.responses.base import Response
 from ebformula.layout import Layout, Observations, Status, Subset
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
@@ -63,6 +65,7 @@ class Reader(ABC):
     scale_names: list[str]
     effect_labels: Sequence[pd.Index] = ()  # for each shared term, those of its nodes
     predicts_from_se = False  # whether a covariate is made from the standard error
+    extents: Mapping[str, Extent] = MappingProxyType({})  # the company for codes in new rows
 
     @abstractmethod
     def read(self, data: Any, **arrays: Any) -> tuple[Frame, Layout]:
@@ -101,8 +104,8 @@ class Reader(ABC):
 
     def _report_aliasing(self, units: Units) -> None:
         dropped: list[str] = []
-        if len(self.names) < len(units.variance) and units.design.rank < len(self.names):
-            dropped += np.delete(self.names, units.design.coordinates.kept).tolist()
+        if len(kept := units.unaliased) < len(self.names):
+            dropped += np.delete(self.names, kept).tolist()
         if units.W is not None and units.W.shape[1] < len(units.variance):
             kept = Coordinates.orthonormal(units.W).kept
             dropped += [f"scale: {name}" for name in np.delete(self.scale_names, kept)]

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError, warn
+from ebformula.inputs.missing_codes import Suspect
 from ebformula.numerics.arrays import Array
 from ebformula.prepare.records import Grouping, Records
 from ebformula.prepare.regression import (
     Regression,
     Terms,
+    check_codes,
     check_events,
     counts_remedy,
     frequency_weights,
@@ -61,6 +63,8 @@ def _read(results: Any, term: str) -> Regression:
         _check_separation(results, unit, coded is None and not absorbed)
     y, weights = _working(results)
     records = Records(y, unit, X, names, [*factors, *absorbed.values()], weights)
+    response = np.ravel(results._Y_untransformed).astype(float)
+    check_codes(Suspect(results._depvar, response), records, data.index)
     residuals = results.resid() if is_linear else results._u_hat_working
     regression = Regression(
         records=records,

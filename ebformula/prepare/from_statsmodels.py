@@ -7,10 +7,17 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError
-from ebformula.numerics.arrays import Array
+from ebformula.inputs.missing_codes import Suspect
+from ebformula.numerics.arrays import Array, Indices
 from ebformula.prepare.noise import ENOUGH
 from ebformula.prepare.records import Grouping, Records
-from ebformula.prepare.regression import Regression, Terms, check_events, frequency_weights
+from ebformula.prepare.regression import (
+    Regression,
+    Terms,
+    check_codes,
+    check_events,
+    frequency_weights,
+)
 from ebformula.prepare.spread import cells_of, one_cluster_each
 
 
@@ -49,11 +56,13 @@ def read_statsmodels(results: Any, term: str) -> Regression:
         else:
             _check_large(results, unit, clusters)
     X, names, factors = terms.rest(exog[rows], coded)
+    records = Records(y[rows], unit, X, names, factors, weights[rows])
+    _check_codes(model, records, rows)
     centred = coded.coding[everyone.take(rows).sums() > 0]
     centred = centred - centred.mean(axis=0)
     is_linear = _is(model, "RegressionModel")
     return Regression(
-        records=Records(y[rows], unit, X, names, factors, weights[rows]),
+        records=records,
         levels=coded.levels,
         errors=errors,
         clusters=clusters[0] if errors == "sandwich" and clusters else None,
@@ -88,6 +97,12 @@ def _covariance(results: Any) -> Array:
         "The fit has no covariance, as when it is penalised, its Hessian is singular, or it has a "
         "parameter for every row. Fit it without a penalty, or with fewer terms."
     )
+
+
+def _check_codes(model: Any, records: Records, rows: slice | Indices) -> None:
+    y, labels = np.asarray(model.endog, dtype=float), model.data.row_labels
+    index = labels if labels is not None and len(labels) == len(y) else pd.RangeIndex(len(y))
+    check_codes(Suspect(str(model.endog_names), y[rows]), records, index[rows])
 
 
 def _check_bounds(model: Any, y: Array, unit: Grouping) -> None:

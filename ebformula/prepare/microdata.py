@@ -1,7 +1,7 @@
 """Reading a formula and a table of microdata into the rows of a regression."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,17 @@ from ebformula.errors import InputError, warn
 from ebformula.formula.design import NOT_FINITE, Design
 from ebformula.formula.expression import Expression
 from ebformula.formula.factors import Levels, classify
-from ebformula.formula.operands import read_numbers
+from ebformula.formula.operands import read_numbers, suspects
 from ebformula.formula.shared_syntax import split_shared
 from ebformula.formula.syntax import Outline
 from ebformula.inputs.columns import normalise
 from ebformula.inputs.frame import Frame
+from ebformula.inputs.labels import check_groups, label_suspects
 from ebformula.inputs.messages import listing, refuse, rows_of
+from ebformula.inputs.missing_codes import Screen
 from ebformula.inputs.responses.base import MISSING_CODES
 from ebformula.numerics.arrays import Array, Indices
+from ebformula.numerics.columns import MAX_CELLS, MAX_COLUMNS, MAX_DENSE_COLUMNS
 from ebformula.prepare.noise import Membership
 from ebformula.prepare.records import Grouping, Records, dense
 from ebformula.prepare.spread import cells_of
@@ -60,13 +63,12 @@ class Microdata:
         response = Expression.parse(outline.response or "", frame, caller)
         design = Design.parse(outline.covariates, frame, caller, {*response.columns, *self.taken})
         _check_roles(response, design, self.keys)
-        y = read_numbers(response, frame)
-        refuse(np.isinf(y), frame.index, f"{response.label!r} is infinite", MISSING_CODES)
-        rows, weights = self._complete(response.label, y, design.columns)
-        factors, rest = _absorb(design, frame, rows)
-        X = np.empty((len(weights), 0))
-        if rest.columns:
-            X = dense(rest.fit(frame, rows)[0])
+        with Screen.of(suspects(frame, [(response, "")], design.quantities), frame.index):
+            y = read_numbers(response, frame)
+            refuse(np.isinf(y), frame.index, f"{response.label!r} is infinite", MISSING_CODES)
+            rows, weights = self._complete(response.label, y, design.columns)
+            factors, rest = _absorb(design, frame, rows)
+            X = dense(rest.fit(frame, rows)[0]) if rest.columns else np.empty((len(weights), 0))
         unit = self.unit.take(rows)
         clusters, cells = (x and x.take(rows) for x in (self.clusters, self.cells))
         return Outcome(
@@ -112,11 +114,14 @@ class Microdata:
             name = each if isinstance(each, str) else getattr(each, "name", None)
             label = f"{argument}={name!r}" if isinstance(each, str) else argument
             labels = self.frame.per_row(each, label)
-            if labels.dtype.kind in "OU" and (column := normalise(labels)).is_text:
-                labels = column.values
-            codes, levels = self.frame.labels(labels, label, slice(None))
+            column = normalise(labels)
+            with Screen.of(label_suspects(column, str(name or argument)), self.frame.index):
+                given = column.values if column.is_factor else labels
+                codes, levels = self.frame.labels(given, label, slice(None))
+            levels = pd.Index(np.asarray(levels))
+            check_groups(levels, str(name or argument))
             name = str(name or {"by": "unit"}.get(argument, argument))
-            parts.append(Grouping(name, codes, pd.Index(np.asarray(levels), name=name)))
+            parts.append(Grouping(name, codes, levels.rename(name)))
         return Grouping.crossing(parts)
 
 
@@ -131,16 +136,25 @@ def _check_roles(response: Expression, design: Design, keys: Collection[str]) ->
         raise InputError('Subtract an offset from the response instead, as in "y - b ~ x".')
 
 
+def _check_size(rows: int, columns: int, dense: int) -> None:
+    """Only whole factors are absorbed, so every other column is written out."""
+    if dense > MAX_DENSE_COLUMNS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InputError(
+            f"The regression has {rows:,} rows and {columns:,} columns besides its factors. Memory "
+            f"sets a limit of {MAX_DENSE_COLUMNS} such columns ({MAX_COLUMNS:,} with the slopes of "
+            f"large factors), and of {MAX_CELLS:,} for rows × columns. "
+            "Drop terms, or adjust the response for them first."
+        )
+
+
 def _absorb(design: Design, frame: Frame, rows: slice | Indices) -> tuple[list[Grouping], Design]:
     """The terms that are made of factors alone, as codes, and the design of the other terms."""
     index, found = frame.index[rows], {}
     for text, expression in design.expressions.items():
         if expression.code is None and frame[expression.columns[0]].is_numeric:
             continue
-        # The copy keeps this trial from fixing any knots or centres.
-        trial = replace(expression, state={}, probe={})
-        value = trial.evaluate({name: frame[name].take(rows) for name in expression.columns})
-        value = classify(value, expression.label, index, fitting=True)
+        columns = {name: frame[name].take(rows) for name in expression.columns}
+        value = classify(expression.unused().evaluate(columns), expression.label, index, True)
         if isinstance(value, Levels):
             refuse(value.invalid(), index, f"{expression.label!r} is undefined", NOT_FINITE)
             is_plain = (
@@ -157,4 +171,4 @@ def _absorb(design: Design, frame: Frame, rows: slice | Indices) -> tuple[list[G
         elif texts:
             factors.append(Grouping.crossing([found[text] for text in texts]))
     expressions = {text: each for text, each in design.expressions.items() if text in used}
-    return factors, Design(type(design.terms)(terms), expressions, [])
+    return factors, Design(type(design.terms)(terms), expressions, [], check_size=_check_size)

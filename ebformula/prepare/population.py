@@ -9,6 +9,7 @@ from ebformula.errors import InputError, warn
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.labels import as_labels
 from ebformula.inputs.messages import listing, refuse
+from ebformula.inputs.missing_codes import Screen, Suspect
 from ebformula.numerics.arrays import Array
 from ebformula.prepare.records import Grouping, Records
 
@@ -54,7 +55,8 @@ class Population:
     def _numbers(self, name: str) -> Array:
         values = self.frame.numbers(name, name)
         problem = f"In means, {name!r} is missing or infinite"
-        refuse(~np.isfinite(values), self.index, problem, "Fill it in, or drop those units.")
+        with Screen.of([Suspect(f"means: {name}", values)], self.index):
+            refuse(~np.isfinite(values), self.index, problem, "Fill it in, or drop those units.")
         return values
 
     def _mean(self, name: str, sample: Array) -> Array:
@@ -78,7 +80,7 @@ class Population:
         shares, wanted = np.full((len(self.index), len(factor)), np.nan), []
         for k, level in enumerate(factor.levels):
             level = ":".join(map(str, level)) if isinstance(level, tuple) else level
-            spellings = [f"{factor.name}_{level}"] + [
+            spellings = [f"{factor.name}_{level}", f"{factor.name}_{level}.0"] + [
                 f"{name}[{mark}{level}]"
                 for name in (factor.name, f"C({factor.name})")
                 for mark in ("", "T.")

@@ -8,7 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError
+from ebformula.inputs.columns import normalise
+from ebformula.inputs.labels import label_suspects
 from ebformula.inputs.messages import listing
+from ebformula.inputs.missing_codes import Screen, Suspect
 from ebformula.numerics.arrays import Array
 from ebformula.prepare.records import Grouping, Records
 
@@ -121,6 +124,17 @@ def variable(term: str) -> str:
     """The column in a term such as C(teacher, Sum)."""
     found = re.fullmatch(r"[Ci]\(\s*(\w+)\s*(,.*)?\)", term.strip())
     return found[1] if found else term.strip()
+
+
+def check_codes(response: Suspect, records: Records, index: pd.Index) -> None:
+    """Look for missing-value codes, which the regression has taken for real values."""
+    unit = records.unit
+    labels = label_suspects(
+        normalise(unit.levels.to_flat_index().to_series()).take(unit.codes), unit.name
+    )
+    screen = Screen.of([response, *labels], index)
+    screen.add_matrix(records.X, records.names)
+    screen.report()
 
 
 def check_events(y: Array, unit: Grouping, is_share: bool) -> None:

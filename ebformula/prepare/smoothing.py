@@ -9,11 +9,13 @@ from ebformula.errors import InputError
 from ebformula.formula.design import Design
 from ebformula.formula.expression import Expression
 from ebformula.formula.names import caller_names
-from ebformula.formula.operands import read_numbers
+from ebformula.formula.operands import read_numbers, suspects
 from ebformula.formula.syntax import Outline
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.messages import refuse
+from ebformula.inputs.missing_codes import Screen
 from ebformula.inputs.plausibility import without_rounding
+from ebformula.numerics.arrays import Array
 from ebformula.sample import Units
 
 _FORM = 'Write standard error ~ covariates, as in "se ~ log(n)" or "sqrt(v) ~ log(n)".'
@@ -42,6 +44,11 @@ def smooth_se(formula: str, data: Any) -> pd.Series:
     outline, frame, caller = Outline.of(formula, _FORM, ("~",)), Frame(data), caller_names()
     response = Expression.parse(outline.response or "", frame, caller)
     design = Design.parse(outline.covariates, frame, caller, response.columns)
+    with Screen.of(suspects(frame, [(response, "")], design.quantities), frame.index):
+        return pd.Series(_smoothed(response, design, frame), index=frame.index, name="se")
+
+
+def _smoothed(response: Expression, design: Design, frame: Frame) -> Array:
     se = read_numbers(response, frame)
     refuse(se < 0, frame.index, f"The standard error {response.label!r} is negative", "Correct it.")
     se = without_rounding(se)
@@ -65,4 +72,4 @@ def smooth_se(formula: str, data: Any) -> pd.Series:
     smoothed[rows] = smearing * np.exp(
         units.basis_for(Units(np.ones(len(rows)), X)).times(beta)[0] + offset
     )
-    return pd.Series(smoothed, index=frame.index, name="se")
+    return smoothed

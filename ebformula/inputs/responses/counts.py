@@ -49,6 +49,7 @@ class Counts(Response):
         refuse(
             extreme, index, f"{name}, or its count, is out of range", "Counts may be up to 1e12."
         )
+        self.warn_if_unused(z, size, index, f"Fill in {self.error_name!r} to have them shrunk.")
         size = np.where((size > 0) & ~np.isnan(z), size, np.nan)
         rate = z + 0 * size if kind == "neff" else events / size
         if self.transform:

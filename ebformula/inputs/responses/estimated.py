@@ -24,7 +24,7 @@ class EstimatedStandardErrors(StandardErrors):
 
     def observe(self, z: Array, given: Mapping[str, Array], index: pd.Index) -> Observations:
         """A row is sampled if it has a z and a positive n, with or without a standard error."""
-        size, name = given["n"], self.labels["n"]
+        z, size, name = z.copy(), given["n"], self.labels["n"]
         bad = (size < 0) | (size > _LARGEST_SIZE)
         refuse(bad, index, f"The sample size {name!r} is negative or infinite", MISSING_CODES)
         se = self.clean(z, np.where(size > 1, given["se"], np.nan), index)
@@ -43,7 +43,7 @@ class EstimatedStandardErrors(StandardErrors):
         if self.zero_se == "exact":
             variance[fitted_se == 0] = 0
         errors = EstimatedErrors(1 / size, y=y, df=df, size=size)
-        return Observations(z.copy(), given["se"].copy(), fitted, variance, transform, errors)
+        return Observations(z, given["se"].copy(), fitted, variance, transform, errors)
 
     def _freedom(self, df: Array, has_se: Mask, index: pd.Index) -> Array:
         problem = f"The degrees of freedom {self.labels.get('df')!r} are missing or negative"

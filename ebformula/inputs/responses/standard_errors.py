@@ -10,7 +10,7 @@ from ebformula.error_models.base import ErrorModel
 from ebformula.errors import check_choice
 from ebformula.inputs.messages import refuse
 from ebformula.inputs.plausibility import without_rounding
-from ebformula.inputs.responses.base import MISSING_CODES, Response
+from ebformula.inputs.responses.base import MISSING_CODES, NO_STANDARD_ERROR, Response
 from ebformula.layout import Observations
 from ebformula.numerics.arrays import Array, Mask
 from ebformula.transforms import DELTA_TRANSFORMS, Transform
@@ -21,6 +21,7 @@ _ZERO_SE = (
     "from a sample of one, or one with no spread, give the sample sizes: estimated(se, n). For "
     'counts write trials(n) or exposure(E). To predict those rows, pass zero_se="missing".'
 )
+_NEGATIVE_SE = f"{MISSING_CODES} {NO_STANDARD_ERROR}"
 _OUTSIDE = (
     "For proportions, trials(n) or neff(n) after the bar take 0 and 1; otherwise set those rows to "
     "NaN to predict them."
@@ -39,7 +40,7 @@ class StandardErrors(Response):
 
     def observe(self, z: Array, given: Mapping[str, Array], index: pd.Index) -> Observations:
         """A row is sampled if it has a finite z and standard error."""
-        se = self.clean(z, given["se"], index)
+        z, se = z.copy(), self.clean(z, given["se"], index)
         sampled = np.isfinite(z) & np.isfinite(se)
         zero = sampled & (se == 0)
         if self.zero_se is None:
@@ -47,12 +48,14 @@ class StandardErrors(Response):
         elif self.zero_se == "missing":
             sampled &= ~zero
         fitted, fitted_se, transform = self.on_fitted_scale(z, se, sampled, index)
+        self.warn_if_unused(z, se, index, NO_STANDARD_ERROR)
         errors = ErrorModel(se**2 if self.known else None)
-        return Observations(z.copy(), se, fitted, fitted_se**2, transform, errors)
+        return Observations(z, se, fitted, fitted_se**2, transform, errors)
 
     def clean(self, z: Array, se: Array, index: pd.Index) -> Array:
         """A copy of the standard errors, in which those that are zero up to rounding are zero."""
-        refuse(se < 0, index, f"The standard error {self.error_name!r} is negative", MISSING_CODES)
+        problem = f"The standard error {self.error_name!r} is negative"
+        refuse(se < 0, index, problem, _NEGATIVE_SE)
         refuse(np.isinf(z) & (se < np.inf), index, f"{self.z_name!r} is infinite", MISSING_CODES)
         return without_rounding(se, z)
 
@@ -60,7 +63,7 @@ class StandardErrors(Response):
         self, z: Array, se: Array, sampled: Mask, index: pd.Index
     ) -> tuple[Array, Array, Transform | None]:
         """z and its delta-method standard error under any transform; NaN where not sampled."""
-        fitted, se = np.where(sampled, z, np.nan), np.where(sampled, se, np.nan)
+        fitted, se = (x if sampled.all() else np.where(sampled, x, np.nan) for x in (z, se))
         transform = DELTA_TRANSFORMS.get(self.transform or "")
         if transform is not None:
             low, high = transform.bounds
@@ -68,7 +71,8 @@ class StandardErrors(Response):
             problem = f"{domain}, but {self.z_name!r} is outside that range"
             refuse(transform.outside(fitted), index, problem, _OUTSIDE)
             fitted, se = transform.forward(fitted), se * transform.slope(fitted)
-        extreme = (se > _RANGE) | ((se > 0) & (se < 1 / _RANGE)) | (np.abs(fitted) > _RANGE)
+        extreme = (se > _RANGE) | ((se > 0) & (se < 1 / _RANGE)) | (fitted > _RANGE)
+        extreme |= fitted < -_RANGE
         problem = f"{self.z_name!r} or {self.error_name!r} is beyond 1e±30"
         refuse(extreme, index, problem, "Change the units.")
         return fitted, se, transform
