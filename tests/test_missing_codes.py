@@ -134,6 +134,17 @@ def test_one_new_row_is_judged_by_the_fitted_ones(data, build, column):
     assert found[1] == pytest.approx(found.mean())
 
 
+@pytest.mark.parametrize(
+    "build",
+    [lambda d: ebf.eb("z ~ 1 | estimated(se, n)", d), lambda d: ebf.EBModel(d.z, se=d.se, n=d.n)],
+)
+def test_the_standard_error_of_one_draw_is_ignored_whatever_it_is(data, build):
+    with pytest.raises(ebf.InputError, match=CAUSE):
+        build(coded(data, "se", -222222222))
+    found, expected = (build(coded(coded(data, "n", 1), "se", x)) for x in (-222222222, np.nan))
+    assert_allclose(found.fit().fittedvalues, expected.fit().fittedvalues)
+
+
 def test_scale_offset_weights_and_smoothing(data):
     bad = coded(data, "n", 999999999)
     for attempt in [

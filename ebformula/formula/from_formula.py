@@ -21,6 +21,7 @@ from ebformula.inputs.missing_codes import Screen
 from ebformula.inputs.reader import Covariates, Reader, Source, has_response
 from ebformula.inputs.responses.base import NO_STANDARD_ERROR
 from ebformula.inputs.responses.choose import choose_response
+from ebformula.inputs.responses.estimated import has_own_se
 from ebformula.layout import Layout, Observations
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 from ebformula.shared.term import SharedTerm
@@ -96,7 +97,12 @@ class FormulaReader(Reader):
             errors = self.error.arguments.items()
             operands += [(self.z, ""), *((x, NO_STANDARD_ERROR * (k == "se")) for k, x in errors)]
         labels = [each for term in self.terms for each in term.free_labels]
-        return Screen.of(suspects(frame, operands, covariates, labels), frame.index, self.extents)
+        found = suspects(frame, operands, covariates, labels)
+        if sampled and (size := self.error.arguments.get("n")) is not None:
+            others = {*size.columns, *self.z.columns, *self.columns}
+            own, n = set(self.error.arguments["se"].columns), read_numbers(size.unused(), frame)
+            found = [x.where(has_own_se(n)) if x.name in own - others else x for x in found]
+        return Screen.of(found, frame.index, self.extents)
 
     def _observe(self, frame: Frame) -> Observations:
         z = read_numbers(self.z, frame)

@@ -17,6 +17,7 @@ from ebformula.inputs.reader import Covariates, Reader, Source, has_response
 from ebformula.inputs.responses.base import NO_STANDARD_ERROR
 from ebformula.inputs.responses.choose import choose_response
 from ebformula.inputs.responses.covariance import Covariance
+from ebformula.inputs.responses.estimated import has_own_se
 from ebformula.layout import Layout
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix
 
@@ -57,13 +58,13 @@ class ArrayReader(Reader):
 
     def _screen(self, given: dict[str, Array], source: "_Matrices", index: pd.Index) -> Screen:
         labels, covariates = {"z": self.response.z_name, **self.response.labels}, source.covariates
-        suspects = [
-            Suspect(labels[name], values, advice=NO_STANDARD_ERROR * (name == "se"))
-            for name, values in given.items()
-        ]
+        suspects = {name: Suspect(labels[name], values) for name, values in given.items()}
+        if "se" in given:
+            se = suspects["se"]._replace(advice=NO_STANDARD_ERROR)
+            suspects["se"] = se.where(has_own_se(given["n"])) if "n" in given else se
         if self._given["offset"]:
-            suspects.append(Suspect("offset", covariates.offset))
-        screen = Screen.of(suspects, index, self.extents)
+            suspects["offset"] = Suspect("offset", covariates.offset)
+        screen = Screen.of(suspects.values(), index, self.extents)
         screen.add_matrix(covariates.X, self.names)
         if covariates.W is not None:
             screen.add_matrix(covariates.W, [f"scale: {name}" for name in self.scale_names])

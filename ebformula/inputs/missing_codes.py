@@ -88,6 +88,10 @@ class Suspect(NamedTuple):
     strict: bool = True  # False where a code may do no harm, so that it is never an error
     advice: str = ""
 
+    def where(self, used: Mask) -> "Suspect":
+        """The column in those rows alone."""
+        return self._replace(values=np.where(used, self.values, np.nan))
+
 
 @dataclass(eq=False)
 class Screen:

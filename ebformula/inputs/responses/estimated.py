@@ -18,6 +18,11 @@ _EXACT_DF = 1e7  # stands for any more, infinity included
 _LARGEST_SIZE = 1e15
 
 
+def has_own_se(size: Array) -> Mask:
+    """One draw gives no standard error, so whatever stands in its place is ignored."""
+    return size > 1
+
+
 @dataclass(frozen=True)
 class EstimatedStandardErrors(StandardErrors):
     """`| estimated(se, n, df=d)`."""
@@ -27,7 +32,7 @@ class EstimatedStandardErrors(StandardErrors):
         z, size, name = z.copy(), given["n"], self.labels["n"]
         bad = (size < 0) | (size > _LARGEST_SIZE)
         refuse(bad, index, f"The sample size {name!r} is negative or infinite", MISSING_CODES)
-        se = self.clean(z, np.where(size > 1, given["se"], np.nan), index)
+        se = self.clean(z, np.where(has_own_se(size), given["se"], np.nan), index)
         remedy = f"Fill it in, or set {self.z_name!r} to NaN if the unit was not sampled."
         refuse(np.isnan(size) & ~np.isnan(z), index, f"The sample size {name!r} is missing", remedy)
         refuse(np.isinf(z) & (size > 0), index, f"{self.z_name!r} is infinite", MISSING_CODES)
