@@ -59,8 +59,14 @@ class Frame:
         is_pruned = self._is_pruned or len(columns) < len(self.names)
         return pruned.__dict__ | {"kept": list(columns), "_is_pruned": is_pruned}
 
+    def __copy__(self) -> "Frame":
+        """With every column: left alone, a copy would go through `__getstate__` and lose some."""
+        other = object.__new__(Frame)
+        other.__dict__.update(self.__dict__)
+        return other
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Frame":
-        return self  # it never changes, and a copy must not lose columns as a pickle does
+        return self.__copy__()  # the data never changes, so it can be shared
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._converted:

@@ -44,7 +44,7 @@ def _plain_labels(column: Column) -> pd.Index:
     return pd.Index(np.asarray(values))
 
 
-def locate(labels: pd.Index, among: pd.Index) -> Indices:
+def places_among(labels: pd.Index, among: pd.Index) -> Indices:
     """Each label's place among some distinct ones, or −1.
 
     A file's header is text, and so is a column with one stray word. So where only one side is
@@ -152,7 +152,7 @@ class Coder:
 
     def __call__(self, labels: pd.Index) -> Indices:
         """Each label's code."""
-        codes = locate(labels, self.known)
+        codes = places_among(labels, self.known)
         if (new := codes < 0).any():
             codes[new] = len(self.known) + labels[new].factorize(sort=True)[0]
         return codes

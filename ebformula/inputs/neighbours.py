@@ -11,7 +11,13 @@ from scipy import sparse
 from ebformula.errors import InputError
 from ebformula.inputs.columns import as_numbers, normalise
 from ebformula.inputs.frame import Frame
-from ebformula.inputs.labels import as_labels, check_groups, check_islands, label_suspects, locate
+from ebformula.inputs.labels import (
+    as_labels,
+    check_groups,
+    check_islands,
+    label_suspects,
+    places_among,
+)
 from ebformula.inputs.messages import listing, refuse
 from ebformula.inputs.missing_codes import Screen, Suspect
 from ebformula.inputs.square import axis_labels, column_order, in_pandas, square_values
@@ -42,7 +48,7 @@ class Neighbours:
             W = {key: dict(zip(x, W.weights[key], strict=True)) for key, x in W.neighbors.items()}
         if isinstance(W, Mapping):
             keys = as_labels(pd.Series(list(W), dtype=object))
-            is_table = len(W) in _TABLE_WIDTHS and (locate(keys, areas) < 0).all()
+            is_table = len(W) in _TABLE_WIDTHS and (places_among(keys, areas) < 0).all()
             return cls._of_table(Frame(W), areas) if is_table else cls._of_mapping(W, keys)
         if hasattr(W, "columns"):
             table, has_index = in_pandas(W)
@@ -51,7 +57,7 @@ class Neighbours:
             if has_index or table.shape[0] != table.shape[1]:
                 return cls._of_table(Frame(table), areas)
             # A frame without an index has its rows in the order of its header.
-            if (locate(areas, axis_labels(table.columns)) >= 0).any():
+            if (places_among(areas, axis_labels(table.columns)) >= 0).any():
                 return cls._of_square(table.columns, table)
             if len(table) in _TABLE_WIDTHS:
                 return cls._of_table(Frame(table), areas)
@@ -73,7 +79,7 @@ class Neighbours:
             return cls._of_table(Frame(pd.DataFrame(matrix)), areas)
         matrix = _as_matrix(matrix)
         size = matrix.shape[0]
-        places = locate(areas, pd.RangeIndex(size))
+        places = places_among(areas, pd.RangeIndex(size))
         if places.min() < 0 or places.max() != size - 1:
             raise InputError(
                 f"W has {size:,} rows and no labels, so {name!r} must hold its row numbers, 0 to "
@@ -84,7 +90,7 @@ class Neighbours:
 
     def places(self, areas: pd.Index, name: str, index: pd.Index) -> Indices:
         """Each row's area, as a row of the matrix."""
-        places = locate(areas, self.labels)
+        places = places_among(areas, self.labels)
         problem = (
             f"{name!r} has an area that is not in W ({listing(areas[places < 0].unique(), 3)})"
         )
@@ -113,8 +119,8 @@ class Neighbours:
             )
         first, second = (_end(table, name) for name in table.names[:2])
         listed = first.unique()
-        listed = listed.append(second[locate(second, listed) < 0].unique())
-        absent = areas[locate(areas, listed) < 0]
+        listed = listed.append(second[places_among(second, listed) < 0].unique())
+        absent = areas[places_among(areas, listed) < 0]
         if len(absent) and (
             len(listed) + len(absent) > len(areas) or len(absent) > _MOST_ISLANDS * len(areas)
         ):
@@ -135,7 +141,7 @@ class Neighbours:
         if not len(first):
             raise InputError("W has no neighbours at all. Use (1|area) for independent areas.")
         ends = [as_labels(each) for each in (first, second)]
-        rows, columns = (locate(each, _distinct(labels)) for each in ends)
+        rows, columns = (places_among(each, _distinct(labels)) for each in ends)
         if (rows < 0).any() or (columns < 0).any():
             unknown = listing(ends[1][columns < 0].append(ends[0][rows < 0]).unique())
             raise InputError(

@@ -9,7 +9,7 @@ from ebformula.errors import InputError
 from ebformula.inputs.columns import as_numbers, normalise
 from ebformula.inputs.foreign import stored_index
 from ebformula.inputs.frame import Frame
-from ebformula.inputs.labels import as_labels, locate
+from ebformula.inputs.labels import as_labels, places_among
 from ebformula.numerics.arrays import Array, Indices
 
 
@@ -42,7 +42,7 @@ def column_order(table: pd.DataFrame) -> Indices | None:
         return np.arange(len(rows))
     if len(rows) != len(columns) or not (rows.is_unique and columns.is_unique):
         return None
-    order = locate(rows, columns)
+    order = places_among(rows, columns)
     return order if (order >= 0).all() else None
 
 

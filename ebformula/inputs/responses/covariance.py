@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ebformula.error_models.correlated import CorrelatedErrors
 from ebformula.errors import InputError
-from ebformula.inputs.labels import locate
+from ebformula.inputs.labels import places_among
 from ebformula.inputs.messages import listing, refuse
 from ebformula.inputs.missing_codes import Screen, Suspect
 from ebformula.inputs.responses.standard_errors import StandardErrors
@@ -61,7 +61,7 @@ class Covariance:
         """Each row's place in V: by label if it has any, and otherwise by position. −1 for none."""
         size, labels = self.matrix.shape[0], self.labels
         if labels is not None and labels.is_unique:
-            places = locate(index, labels) if self.is_header else labels.get_indexer(index)
+            places = places_among(index, labels) if self.is_header else labels.get_indexer(index)
             lacking = needed & (places < 0)
             unlabelled = _is_default(labels) or (
                 self.is_header and (_is_default(index) or (places < 0).all())
