@@ -1,5 +1,7 @@
 """`distribution` and `regress`, against textbook formulas and simulations with known truth."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -199,3 +201,16 @@ def test_an_error_that_all_units_share_enters_the_mean_and_not_the_sd(units):
     found = ebf.EBModel(units.z[:200], cov=V + 0.25).fit().distribution()
     assert found.mean_se**2 == pytest.approx(alone.mean_se**2 + 0.25, rel=0.01)
     assert found.sd == pytest.approx(alone.sd, rel=0.01)
+
+
+def test_a_missing_value_code_in_the_outcome_is_refused(units, results):
+    units.loc[7, "y"] = -666666666
+    with pytest.raises(ebf.InputError, match="row 7"):
+        results.regress("y ~ effect", units)
+
+
+def test_loaded_results_take_other_data(units, results):
+    loaded = pickle.loads(pickle.dumps(results))
+    assert loaded.regress("y ~ effect", units).params.equals(results.regress("y ~ effect").params)
+    with pytest.raises(ebf.InputError, match="pickle"):
+        loaded.regress("y ~ effect")

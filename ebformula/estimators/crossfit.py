@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ebformula.errors import InputError, check_count
+from ebformula.estimators.composites import is_learner
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.fay_herriot_fit import FayHerriotFit
 from ebformula.estimators.folds import SAFE_SIZE, Split, make_splits
@@ -77,8 +78,7 @@ class CrossFit(Estimator):
             raise InputError("repeats needs a count of folds: given folds would only repeat.")
         if self._labelled and self.groups is not None:
             raise InputError("groups needs a count of folds or a splitter; labels fix the folds.")
-        usable = hasattr(self.learner, "fit") and hasattr(self.learner, "predict")
-        if self.learner is not None and (not usable or isinstance(self.learner, type)):
+        if self.learner is not None and not is_learner(self.learner):
             raise InputError(f"learner must be a regressor such as Ridge(); got {self.learner!r}.")
 
     @property

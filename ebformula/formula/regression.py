@@ -10,11 +10,12 @@ import pandas as pd
 from ebformula.errors import InputError
 from ebformula.formula.design import Design
 from ebformula.formula.expression import Expression
-from ebformula.formula.operands import read_numbers
+from ebformula.formula.operands import read_numbers, suspects
 from ebformula.formula.shared_syntax import split_shared
 from ebformula.formula.syntax import Outline
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.messages import refuse
+from ebformula.inputs.missing_codes import Screen
 from ebformula.numerics.arrays import Array, Indices, Mask
 
 EFFECT = "effect"
@@ -58,7 +59,10 @@ class Regression:
     def matrices(self, rows: Indices, z: Array) -> tuple[Array, Array]:
         """[y, X] in these rows at effect = z, and its slopes in the effect: each (n, 1 + p)."""
         step = float(np.std(z)) or 1.0
-        at = self._matrix(rows, z, fitting=True)
+        with Screen.of(
+            suspects(self.frame, [(self.outcome, "")], self.design.quantities), self.frame.index
+        ):
+            at = self._matrix(rows, z, fitting=True)
         for each in (self.outcome, *self.design.expressions.values()):
             if EFFECT in each.columns and each.state:
                 raise InputError(_NOT_LINEAR.format(repr(each.label)))

@@ -49,11 +49,13 @@ def _is_numbered(index: pd.Index) -> bool:
 
 def _check_order(model: Frame, data: Frame) -> None:
     """Refuse to go by position where a column shows that the rows were reordered."""
-    for name in data.names:
-        if model.names.count(name) == data.names.count(name) == 1:
+    for name in (name for name in data.names if name in model.names):
+        try:
             ours, theirs = (pd.util.hash_array(np.asarray(x[name].values)) for x in (model, data))
-            if (ours != theirs).any() and np.array_equal(np.sort(ours), np.sort(theirs)):
-                raise InputError(
-                    f"The data's {name!r} is in another order than the model's, so their rows do "
-                    "not correspond. Name the column that identifies the units, as unit=."
-                )
+        except InputError:
+            continue  # a column that no formula could use
+        if (ours != theirs).any() and np.array_equal(np.sort(ours), np.sort(theirs)):
+            raise InputError(
+                f"The data's {name!r} is in another order than the model's, so their rows do not "
+                "correspond. Name the column that identifies the units, as unit=."
+            )

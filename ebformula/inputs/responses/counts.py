@@ -39,6 +39,8 @@ class Counts(Response):
     def observe(self, z: Array, given: Mapping[str, Array], index: pd.Index) -> Observations:
         """A row is sampled if it has a count and a positive size."""
         (kind, size), *_ = given.items()
+        if kind == "neff":  # a weighted mean of zeros and ones can leave the range by rounding
+            z = np.where(np.abs(z - 0.5) < 0.5 + 1e-12, np.clip(z, 0, 1), z)
         name = f"The {'exposure' if kind == 'exposure' else 'sample size'} {self.error_name!r}"
         refuse(size < 0, index, f"{name} is negative", MISSING_CODES)
         refuse(np.isinf(size), index, f"{name} is infinite", MISSING_CODES)
@@ -49,6 +51,7 @@ class Counts(Response):
         refuse(
             extreme, index, f"{name}, or its count, is out of range", "Counts may be up to 1e12."
         )
+        self.warn_if_unused(z, size, index, f"Fill in {self.error_name!r} to have them shrunk.")
         size = np.where((size > 0) & ~np.isnan(z), size, np.nan)
         rate = z + 0 * size if kind == "neff" else events / size
         if self.transform:

@@ -18,16 +18,21 @@ _EXACT_DF = 1e7  # stands for any more, infinity included
 _LARGEST_SIZE = 1e15
 
 
+def has_own_se(size: Array) -> Mask:
+    """One draw gives no standard error, so whatever stands in its place is ignored."""
+    return size > 1
+
+
 @dataclass(frozen=True)
 class EstimatedStandardErrors(StandardErrors):
     """`| estimated(se, n, df=d)`."""
 
     def observe(self, z: Array, given: Mapping[str, Array], index: pd.Index) -> Observations:
         """A row is sampled if it has a z and a positive n, with or without a standard error."""
-        size, name = given["n"], self.labels["n"]
+        z, size, name = z.copy(), given["n"], self.labels["n"]
         bad = (size < 0) | (size > _LARGEST_SIZE)
         refuse(bad, index, f"The sample size {name!r} is negative or infinite", MISSING_CODES)
-        se = self.clean(z, np.where(size > 1, given["se"], np.nan), index)
+        se = self.clean(z, np.where(has_own_se(size), given["se"], np.nan), index)
         remedy = f"Fill it in, or set {self.z_name!r} to NaN if the unit was not sampled."
         refuse(np.isnan(size) & ~np.isnan(z), index, f"The sample size {name!r} is missing", remedy)
         refuse(np.isinf(z) & (size > 0), index, f"{self.z_name!r} is infinite", MISSING_CODES)
@@ -43,7 +48,7 @@ class EstimatedStandardErrors(StandardErrors):
         if self.zero_se == "exact":
             variance[fitted_se == 0] = 0
         errors = EstimatedErrors(1 / size, y=y, df=df, size=size)
-        return Observations(z.copy(), given["se"].copy(), fitted, variance, transform, errors)
+        return Observations(z, given["se"].copy(), fitted, variance, transform, errors)
 
     def _freedom(self, df: Array, has_se: Mask, index: pd.Index) -> Array:
         problem = f"The degrees of freedom {self.labels.get('df')!r} are missing or negative"
