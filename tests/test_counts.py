@@ -337,3 +337,11 @@ def test_a_far_count_is_believed(family, method):
     new = results.get_prediction({"x": [0.0], "y": [150], "n": [300]}).summary_frame().loc[0]
     assert new.estimate > 0.45
     assert new.ci_lower < 0.5 < new.ci_upper
+
+
+def test_reml_converges_on_a_handful_of_small_counts():
+    rng = np.random.default_rng(0)
+    for size in rng.integers(4, 15, 100):
+        n = rng.integers(2, 12, size)
+        hits = rng.binomial(n, 1 / (1 + np.exp(rng.normal(0, 1.5, size))))
+        assert ebf.EBModel(hits, trials=n).fit().converged

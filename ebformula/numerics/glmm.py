@@ -6,7 +6,7 @@ so four derivatives in the mean give the whole gradient and Hessian.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ LARGEST_A = 25.0  # an sd of 5 on the link scale: beyond it, rates are all but 0
 SEPARATED = 2000.0  # a variance of x′β that only a level with no events, or no misses, reaches
 _ROUNDS = 200
 _PATIENCE = 5
+_OVERSHOOT = 0.2  # the share of the slope that a step may reverse
 _SETTLED = 1e-7  # the gain that a Newton step promises; taking it leaves about the square of this
 
 # For (B, 1) values of A: what is added to the log-likelihood, and its first two derivatives.
@@ -123,21 +124,23 @@ class CountModel:
         A member whose β runs off to infinity is stopped, and has not settled.
         """
         beta, alpha, size = beta.copy(), alpha.copy(), np.broadcast_to(size, y.shape)
-        value, before, damping = np.zeros(len(y)), np.zeros_like(alpha), np.ones((len(y), 1))
+        value, before, last_score = np.zeros(len(y)), np.zeros_like(alpha), np.zeros_like(alpha)
         active: Indices = np.arange(len(y))
-        settled = np.zeros(len(y), dtype=bool)
+        settled, overshot = np.zeros((2, len(y)), dtype=bool)
         for done in range(_ROUNDS):
             at = self.curvature(y[active], size[active], beta[active], alpha[active])
+            # Among few units the information lacks much of REML's curvature, and steps overshoot.
+            # The change in the score then shows what is missing.
+            rose, rises = ((x * before[active]).sum(axis=1) for x in (last_score[active], at.score))
+            overshot[active] |= rises < -_OVERSHOOT * rose
+            if overshot[active].any():
+                at = _with_secant(at, before[active] * overshot[active, None], rose - rises)
             step = self._step(at, alpha[active]) * (not self.fixed)
             promised = at.gain + np.abs((step * at.score).sum(axis=1))
-            # A step that undoes most of the last one is a cycle, which shorter steps break.
-            back = (step * before[active]).sum(axis=1) < -0.7 * (before[active] ** 2).sum(axis=1)
-            damping[active, 0] = np.where(back, damping[active, 0] / 2, 1)
-            step *= damping[active]
             move = at.move + (step[:, None] @ at.drift)[:, 0]
             beta[active] += shorten(move, self.basis.times(move), most=3.0)
             alpha[active] += step
-            value[active], before[active] = at.value, step
+            value[active], before[active], last_score[active] = at.value, step, at.score
             settled[active] = stop = promised <= _SETTLED
             if done >= _PATIENCE:
                 stop = stop | (self.basis.leverage(at.factor).max(axis=1) > SEPARATED)
@@ -154,3 +157,11 @@ class CountModel:
             return step
         least = np.log(self.shift) if self.shift else -np.inf
         return np.clip(alpha + step, least, np.log(LARGEST_A + self.shift)) - alpha
+
+
+def _with_secant(at: Curvature, step: Array, fall: Array) -> Curvature:
+    """With as much information along each last step as the fall in the slope there shows."""
+    stated = np.einsum("bk,bkj,bj->b", step, at.information, step)
+    missing = np.maximum(fall - stated, 0) / np.maximum((step**2).sum(axis=1), 1e-100) ** 2
+    added = missing[:, None, None] * step[:, :, None] * step[:, None]
+    return replace(at, information=at.information + added)
