@@ -8,16 +8,19 @@ import time
 import tracemalloc
 import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from study import main, show
+from scipy import sparse
+from study import METHODS, main, show
 
 import ebformula as ebf
 
 COVARIATES = ["x1", "x2", "x3", "x4", "x5"]
 FORMULA = f"z ~ {' + '.join(COVARIATES)} | se"
+LAWS = ("uniform", "log-normal")
 SIZES = (50, 3000, 100_000, 1_000_000)
 
 
@@ -34,8 +37,22 @@ def seconds(work, setup=None, budget=1.5):
     return statistics.median(times[1:])
 
 
-def simulate(n):
-    return ebf.datasets.simulate_xkb(1, n, seed=n, covariates=5)
+def simulate(n, law="log-normal", columns=5):
+    """Normal effects of variance 1, with variances that are U(0.1, 1), or have a log-sd of 1."""
+    rng = np.random.default_rng(n)
+    data = pd.DataFrame(rng.normal(size=(n, columns))).rename(columns=lambda k: f"x{k + 1}")
+    variance = rng.uniform(0.1, 1, n) if law == "uniform" else rng.lognormal(size=n)
+    truth = rng.normal(data.sum(axis=1) / columns**0.5)
+    return data.assign(z=rng.normal(truth, variance**0.5), se=variance**0.5)
+
+
+def with_more(data):
+    """Sample sizes, counts, an outcome, groups of 50, and series of ten years."""
+    rng, rows = np.random.default_rng(0), np.arange(len(data))
+    size = rng.integers(3, 40, len(data))
+    counts = {"n": size, "y": rng.poisson(size * np.exp(data.z / 5 - 1).clip(upper=5))}
+    labels = {"g": rows // 50, "area": rows // 10, "year": rows % 10}
+    return data.assign(**counts, **labels, w=rng.normal(data.x1))
 
 
 def by_formula(data, method="reml"):
@@ -60,17 +77,17 @@ def reml():
         return VarianceBasedLikelihoodEstimator(method="reml").fit_dataset(Dataset(z, variance, X))
 
     rows = {}
-    for n in SIZES:
-        data = simulate(n)
+    for law, n in product(LAWS, SIZES):
+        data = simulate(n, law)
         peer = seconds(
             partial(pymare, data.z.to_numpy(), data.se.to_numpy() ** 2, data[COVARIATES].to_numpy())
         )
         fits = {"formula": partial(by_formula, data), "arrays": from_arrays(data)}
         ours = {name: seconds(partial(with_mse, fit)) for name, fit in fits.items()}
-        rows[f"{n:,}"] = {"PyMARE": f"{1e3 * peer:.1f} ms"} | {
+        rows[f"{law}, {n:,}"] = {"PyMARE": f"{1e3 * peer:.1f} ms"} | {
             name: f"{1e3 * taken:.2f} ms ({peer / taken:.1f}×)" for name, taken in ours.items()
         }
-    show("REML with estimates and MSE, against PyMARE's fit alone", rows, "n")
+    show("REML with estimates and MSE, against PyMARE's fit alone", rows, "variances, n")
 
 
 def bootstrap():
@@ -78,8 +95,8 @@ def bootstrap():
     from svy_sae import AreaLevel
 
     rows = {}
-    for n in (50, 3000, 30_000):
-        data = simulate(n)
+    for law, n in product(LAWS, (50, 3000, 30_000)):
+        data = simulate(n, law)
         table = polars.DataFrame(
             {k: x.to_numpy() for k, x in data.assign(v=data.se**2, area=range(n)).items()}
         )
@@ -89,84 +106,116 @@ def bootstrap():
         fit(n_reps=1000, rstate=0)  # compiles
         peer = seconds(partial(fit, n_reps=1000, rstate=0))
         ours = seconds(lambda data=data: by_formula(data).bootstrap_mse(reps=1000))
-        rows[f"{n:,}"] = {
+        rows[f"{law}, {n:,}"] = {
             "svy-sae": f"{peer:.2f} s",
             "ebformula": f"{ours:.3f} s ({peer / ours:.0f}×)",
         }
-    show("A fit and a bootstrap of 1,000 replicates", rows, "n")
+    show("A fit and a bootstrap of 1,000 replicates", rows, "variances, n")
 
 
-def methods():
-    names = ["reml", "sure1", "sure2", "monm", "james-stein", "sureshrink", "mon", "hb"]
-    rows, reports = {name: {} for name in names}, {name: {} for name in names}
-    for n in SIZES:
-        data = simulate(n)
-        interfaces = partial(by_formula, data), from_arrays(data)
-        taken = {
-            name: np.array(
-                [seconds(lambda f=f, m=name: f(m).fittedvalues, budget=0.5) for f in interfaces]
-            )
-            for name in names
-        }
-        for name in names:
-            rows[name][f"{n:,}"] = "{:.1f}, {:.1f}".format(*taken[name] / taken["reml"])
-            for report in ("summary", "summary_frame") if n in (3000, 1_000_000) else ():
-                cost = seconds(getattr(ebf.Results, report), partial(by_formula, data, name), 0.3)
-                text = f"{1e3 * cost:.0f} ms" if n == 3000 else f"{cost / taken[name][0]:.1f} fits"
-                reports[name][f"`{report}`, {n:,}"] = text
-    show("Each method's time over REML's: by formula, from arrays", rows, "method")
-    show("The first report after a fit", reports, "method")
+def models():
+    """Each kind of model, with its MSE."""
+    middle, rows = " + ".join(COVARIATES), {}
+    tables = [with_more(simulate(n)) for n in (100_000, 1_000_000)]
+
+    def blocks(data):
+        sd = sparse.diags_array(data.se.to_numpy())
+        return sd @ sparse.kron(sparse.eye_array(len(data) // 2), [[1, 0.3], [0.3, 1]]) @ sd
+
+    kinds = {
+        "`se`": (FORMULA, "z", lambda d: {"se": d.se}),
+        "`estimated`": (f"z ~ {middle} | estimated(se, n)", "z", lambda d: {"se": d.se, "n": d.n}),
+        "`exposure`": (f"y ~ {middle} | exposure(n)", "y", lambda d: {"exposure": d.n}),
+        "`trials`": (f"y ~ {middle} | trials(9 * n)", "y", lambda d: {"trials": 9 * d.n}),
+        "`cov(V)`, in pairs": (f"z ~ {middle} | cov(V)", "z", lambda d: {"cov": blocks(d)}),
+        "groups": (f"z ~ {middle} + (1|g) | se", None, None),
+        "`ar1`": (f"z ~ {middle} + ar1(year|area) | se", None, None),
+    }
+
+    def fit(formula, data, V):
+        return ebf.eb(formula, data).fit().mse
+
+    for name, (formula, response, errors) in kinds.items():
+        small, large = (seconds(partial(fit, formula, data, blocks(data))) for data in tables)
+        rows[name] = {"1,000,000 rows": f"{large:.2f} s", "growth": f"{large / small:.1f}"}
+        if errors:
+            data = tables[1]
+            X = np.c_[np.ones(len(data)), data[COVARIATES]]
+            build = partial(ebf.EBModel, data[response], X, **errors(data))
+            taken = seconds(lambda build=build: build().fit().mse)
+            rows[name]["arrays / formula"] = f"{taken / large:.1f}"
+    show("The default fit with its MSE, and its growth from 100,000 rows", rows, "model")
 
 
 def growth():
-    def fitted(data):
-        return by_formula(data)
-
-    work = {
-        **{
-            f"fit `{m}`": (None, partial(by_formula, method=m))
-            for m in [
-                "reml",
-                "amrl",
-                "fh",
-                "dl",
-                "mm",
-                "james-stein",
-                "sureshrink",
-                "sure1",
-                "sure2",
-                "monm",
-                "mon",
-                "hb",
-                "spike-slab",
-                "npmle",
-                "crossfit",
-                "auto",
-            ]
-        },
-        "fit with `scale`": (None, lambda data: ebf.eb(FORMULA, data, scale="~ x1").fit()),
-        "`compare`": (None, lambda data: ebf.eb(FORMULA, data).compare(reps=10)),
-        "`summary`": (fitted, ebf.Results.summary),
-        "`summary_frame`": (fitted, ebf.Results.summary_frame),
-        "`risk`": (fitted, lambda results: results.risk(reps=20)),
-        "`bootstrap_mse`": (fitted, lambda results: results.bootstrap_mse(reps=20)),
-        "`predict`": (lambda data: (fitted(data), data), lambda pair: pair[0].predict(pair[1])),
-        "`benchmark`": (fitted, lambda results: results.benchmark(0.0).mse),
-        "`aggregate`": (fitted, lambda results: results.aggregate(reps=20)),
-        "`diagnostics`": (fitted, ebf.Results.diagnostics),
-        "`prob_above`": (fitted, lambda results: results.prob_above(0)),
-        "`ranks`": (fitted, ebf.Results.ranks),
-        "`discoveries`": (fitted, ebf.Results.discoveries),
+    calls = {
+        "summary": ebf.Results.summary,
+        "summary_frame": ebf.Results.summary_frame,
+        "official_table": ebf.Results.official_table,
+        "risk": lambda results: results.risk(reps=20),
+        "bootstrap_mse": lambda results: results.bootstrap_mse(reps=20),
+        "robust": lambda results: results.robust("g").conf_int(),
+        "benchmark": lambda results: results.benchmark(0.0).mse,
+        "benchmark(exact=True)": lambda results: results.benchmark(0.0, exact=True).mse,
+        "aggregate": lambda results: results.aggregate(reps=20),
+        "diagnostics": ebf.Results.diagnostics,
+        "distribution": lambda results: results.distribution().summary(above=1),
+        "regress": lambda results: results.regress("w ~ effect + x2").summary(),
+        "prob_above": lambda results: results.prob_above(0),
+        "discoveries": ebf.Results.discoveries,
+        "sample": lambda results: results.sample(20),
+        "ranks": ebf.Results.ranks,
+        "prob_top": ebf.Results.prob_top,
+        "expected_value": lambda results: results.expected_value(0.1),
     }
-    rows, tables = {}, [simulate(100_000), simulate(1_000_000)]
+    names = [
+        "reml",
+        "fh",
+        "sure2",
+        "monm",
+        "mon",
+        "hb",
+        "student",
+        "spike-slab",
+        "npmle",
+        "crossfit",
+        "auto",
+    ]
+    work = {
+        **{f'fit("{m}")': (pd.DataFrame, partial(by_formula, method=m)) for m in names},
+        "scale=": (pd.DataFrame, lambda data: ebf.eb(FORMULA, data, scale="~ x1").fit()),
+        "compare": (pd.DataFrame, lambda data: ebf.eb(FORMULA, data).compare(reps=10)),
+        "predict": (lambda data: (by_formula(data), data), lambda pair: pair[0].predict(pair[1])),
+        **{name: (by_formula, call) for name, call in calls.items()},
+    }
+    rows, tables = {}, [with_more(simulate(n)) for n in (100_000, 1_000_000)]
     for name, (setup, run) in work.items():
-        small, large = (seconds(run, partial(setup or pd.DataFrame, data), 1.0) for data in tables)
-        rows[name] = {
-            "100,000": f"{small:.3f} s",
-            "1,000,000": f"{large:.2f} s",
-            "growth": f"{large / small:.1f}",
+        small, large = (seconds(run, partial(setup, data), 1.0) for data in tables)
+        rows[f"`{name}`"] = {"1,000,000 rows": f"{large:.2f} s", "growth": f"{large / small:.1f}"}
+    show("Each step, and its growth from 100,000 rows", rows, "step")
+
+
+def summaries():
+    """Each method's `summary()`, over the larger of five fits and a second."""
+    rows = {}
+    for n, columns in [(50, 2), (1000, 5), (300, 40), (30_000, 10), (3000, 490)]:
+        data = with_more(simulate(n, columns=columns))
+        middle, shares = " + ".join(data.columns[:columns]), {}
+        kinds = [f"z ~ {middle} | se"] + [f"y ~ {middle} | exposure(n)"] * (columns < 100)
+        for formula, method in product(kinds, METHODS):
+            start = time.perf_counter()
+            results = ebf.eb(formula, data).fit(method)
+            results.predict()
+            fitted = time.perf_counter()
+            results.summary()
+            label = f"`{method}`" + ", counts" * formula.startswith("y")
+            shares[label] = (time.perf_counter() - fitted) / max(5 * (fitted - start), 1)
+        worst = max(shares, key=shares.get)
+        rows[f"{n:,} × {columns}"] = {
+            "default": f"{shares['`default`']:.2f}",
+            "worst": f"{shares[worst]:.2f} ({worst})",
         }
-    show("Time at n and 10n", rows, "step")
+    show("`summary()` over the larger of five fits and a second", rows, "rows × covariates")
 
 
 def limits():
@@ -187,29 +236,11 @@ def limits():
     rows["The same, 200,000 units and a 2,000-level factor"] = measure(
         partial(with_mse, lambda: ebf.eb(FORMULA.replace("~", "~ C(g) +"), grouped).fit())
     )
-    rows["`auto`, 3,000 units, `z ~ 1`"] = measure(
-        partial(ebf.eb("z ~ 1 | se", simulate(3000)).fit, "auto")
+    wide = simulate(3000, columns=490)
+    rows["The same, 3,000 units and 490 covariates"] = measure(
+        partial(with_mse, lambda: ebf.eb("z ~ . | se", wide).fit())
     )
     show("Large problems", rows, "job")
-
-
-def intervals():
-    from ebformula.inference.critical import inflation
-
-    def cold(results):
-        inflation.cache_clear()
-        results.summary_frame()
-
-    zones = ebf.datasets.fetch_neighborhoods().dropna(subset="effect")
-    rows = {
-        f"{len(zones)} commuting zones": seconds(cold, ebf.eb("effect ~ 1 | se", zones).fit),
-        "1,000,000 units": seconds(cold, partial(by_formula, simulate(1_000_000))),
-    }
-    show(
-        "`summary_frame` with robust intervals",
-        {k: {"time": f"{1e3 * t:.0f} ms"} for k, t in rows.items()},
-        "data",
-    )
 
 
 def start():
@@ -258,4 +289,4 @@ def npmle():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ebf.EBFormulaWarning)
-    main(reml, bootstrap, methods, growth, limits, intervals, start, npmle)
+    main(reml, bootstrap, npmle, models, growth, summaries, limits, start)

@@ -194,7 +194,7 @@ class EBModel:
             ``failed`` refits.
         """
         replication = Replication(
-            default_reps(self._reader.sample.n) if reps is None else reps, seed, n_jobs, progress
+            default_reps(self._reader.sample) if reps is None else reps, seed, n_jobs, progress
         )
         if methods is None:
             methods = self._able(["reml", "sure1", "sure2", "monm"])

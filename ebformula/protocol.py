@@ -171,6 +171,11 @@ class Fit(ABC):
         return True
 
     @property
+    def refit_cost(self) -> float:
+        """A refit's cost, where it is well above least squares'. Fewer are then run by default."""
+        return 1.0
+
+    @property
     def converged(self) -> bool:
         """Whether any iteration met its tolerance."""
         return True
@@ -195,6 +200,11 @@ class Fit(ABC):
     def normal_model(self) -> "Fit | None":
         """For a generator: the fit with a normal prior that it is, or is built on."""
         return self if self.posterior().normal is not None else None
+
+    @property
+    def rival(self) -> "Fit | None":
+        """For a flexible prior: the normal model that it is judged against."""
+        return None
 
     @property
     def is_regression(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.sure import TunedFit, ordinary_credit, ordinary_fit
-from ebformula.inference.replicates import Noise, Replication
+from ebformula.inference.replicates import Noise, Replication, default_reps
 from ebformula.numerics.arrays import Array, Indices, Mask
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.isotonic import VarianceOrder, monotone_shrinkage
@@ -89,6 +89,10 @@ class Mon(Estimator):
 
     def fit(self, sample: Sample) -> "MonotoneFit":
         """Descend from every start, and keep the best."""
+        return self.descend(sample, None)
+
+    def descend(self, sample: Sample, start: Array | None) -> "MonotoneFit":
+        """From these (1, n) least-squares weights, or else from the usual starts."""
         by_variance = sample.units.variance_order
         origin, residuals = ordinary_fit(sample)
         variance = sample.variance[by_variance.order]
@@ -100,7 +104,11 @@ class Mon(Estimator):
             by_variance.pool(stakes * variance),
             stakes,
         )
-        beta, done = problem.minimise(stakes * _starting_weights(variance, problem.basis))
+        beta, done = problem.minimise(
+            stakes * _starting_weights(variance, problem.basis)
+            if start is None
+            else start[:, by_variance.order]
+        )
         steps = problem.steps(beta, np.arange(len(beta)))[0]
         return MonotoneFit(
             self, sample, origin + beta, joint=True, steps=steps, done=bool(done.all())
@@ -197,6 +205,16 @@ class MonotoneFit(TunedFit):
         gamma = 1 - self.sample.units.variance_order.read(self.steps, sample.variance)
         return LinearPosterior.of(sample, self.trend(sample), gamma)
 
+    def refit(self, responses: Array) -> Fit:
+        """A joint fit descends from here, unless the units are so few that optima compete."""
+        if not self.joint or self.sample.n <= _NOISY_WEIGHTS:
+            return self.resample(responses)
+        return Mon().descend(self.sample.with_responses(responses), self.weights())
+
+    def resample(self, responses: Array) -> Fit:
+        """Fit afresh."""
+        return self.estimator.fit(self.sample.with_responses(responses))
+
     def gamma_curve(self, variance: Array) -> Array:
         """One less the step."""
         return 1 - self.sample.units.variance_order.read(self.steps, variance)[0]
@@ -211,9 +229,9 @@ class MonotoneFit(TunedFit):
         if not (self.joint and self.beta.size and self.sample.n <= _NOISY_WEIGHTS):
             return 1.0
         truth = FayHerriot().fit_constant(self.sample).predict(self.sample)
-        (actual, stated), _ = Replication(100).average(
-            partial(self._errors, truth), self.sample, 0, "covariance"
-        )
+        (actual, stated), _ = Replication(
+            min(default_reps(self.sample, refit_cost=2), 100)
+        ).average(partial(self._errors, truth), self.sample, 0, "covariance")
         return float(max(actual / stated, 1))
 
     def _errors(self, truth: NormalPosterior, noise: Noise) -> Array:
@@ -223,6 +241,11 @@ class MonotoneFit(TunedFit):
         stated = self.sample.units.basis.sandwich(refit.weights(), total).trace(axis1=1, axis2=2)
         actual = ((refit.trend(self.sample) - truth.prior_mean) ** 2).sum(axis=1)
         return np.column_stack([actual, stated])
+
+    @property
+    def refit_cost(self) -> float:
+        """A joint fit descends from many starts."""
+        return 2.0 if self.joint else 1.0
 
     @property
     def converged(self) -> bool:

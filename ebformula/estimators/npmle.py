@@ -150,6 +150,11 @@ class NPMLEFit(FlexibleFit):
         """Whether the duality gap closed."""
         return self.normal.converged and self.gap <= max(GAP, 1e-9 * self.sample.n)
 
+    @property
+    def refit_cost(self) -> float:
+        """Each solves for a whole law."""
+        return 4.0 if self.sample.errors.counts else 2.0
+
     def generator(self) -> Fit:
         """A supported default prior is smoothed first."""
         return self._smoothest if self.tail and self.supported else super().generator()

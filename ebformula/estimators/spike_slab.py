@@ -16,6 +16,8 @@ from ebformula.posteriors.mixture import MixturePosterior, MixturePrior, Tail
 from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
 from ebformula.sample import Sample
 
+_COMPETING = 500  # units
+
 
 @dataclass(frozen=True)
 class SpikeSlab(Estimator):
@@ -77,12 +79,32 @@ class SpikeSlab(Estimator):
                 (middle, np.minimum(normal.A, ordinary), 0.9),
             ]
         ]
-        best, done = best_start([ascend(criterion, start) for start in starts])
-        beta, log_A, alpha = criterion.split(best)
-        information = criterion.evaluate(best, np.arange(len(best)))[2]
-        return SpikeSlabFit(
-            self, sample, origin + beta, np.exp(log_A), alpha, scale, information, done, tail
-        )
+        return _climb(self, sample, origin, criterion, starts, tail)
+
+
+def _climb(
+    estimator: Estimator,
+    sample: Sample,
+    origin: Array,
+    criterion: "_Criterion",
+    starts: list[Array],
+    tail: Tail,
+) -> "SpikeSlabFit":
+    """The best fit from these starts, in which β is counted from `origin`."""
+    best, done = best_start([ascend(criterion, start) for start in starts])
+    beta, log_A, alpha = criterion.split(best)
+    information = criterion.evaluate(best, np.arange(len(best)))[2]
+    return SpikeSlabFit(
+        estimator,
+        sample,
+        origin + beta,
+        np.exp(log_A),
+        alpha,
+        criterion.scale,
+        information,
+        done,
+        tail,
+    )
 
 
 def _null_chance(log_odds: Array, residuals: Array, A: Array, variance: Array) -> Array:
@@ -183,6 +205,22 @@ class SpikeSlabFit(RegressionFit, FlexibleFit):
         return MixturePosterior.under(
             sample, MixturePrior(self.trend(sample), np.ones((1, 1)), shape, self.tail)
         )
+
+    def refit(self, responses: Array) -> Fit:
+        """Climb from this fit. Among few units, where maxima compete, fit afresh."""
+        if self.sample.n <= _COMPETING:
+            return self.resample(responses)
+        sample = self.sample.with_responses(responses)
+        centred = sample.with_responses(responses - self.trend(sample))
+        criterion = _Criterion(
+            centred, self.scale, self.tail.log_density(centred.z, sample.variance)
+        )
+        start = np.tile(np.hstack([0 * self.beta, np.log(self.A), self.alpha]), (len(responses), 1))
+        return _climb(self.estimator, sample, self.beta, criterion, [start], self.tail)
+
+    def resample(self, responses: Array) -> Fit:
+        """Fit afresh."""
+        return self.estimator.fit(self.sample.with_responses(responses))
 
     @property
     def jumps(self) -> bool:

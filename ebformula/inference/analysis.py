@@ -37,7 +37,7 @@ class Analysis:
     @cached_property
     def normal(self) -> Fit:
         """A normal model of the same data: the generator, if that is one."""
-        return self.generator.normal_model() or self.fallback.fit(self.fit.sample)
+        return self.fit.rival or self.generator.normal_model() or self.fallback.fit(self.fit.sample)
 
     @cached_property
     def fitted(self) -> "SubsetAnalysis":
@@ -48,6 +48,11 @@ class Analysis:
     def has_prior(self) -> bool:
         """Whether the method fits a prior."""
         return self.fitted.posterior.priors() is not None
+
+    @property
+    def risk_reps(self) -> int:
+        """The default number of refits behind the risk."""
+        return default_reps(self.fit.sample, refit_cost=self.fit.refit_cost)
 
     @property
     def lacks_posterior(self) -> str | None:
@@ -137,7 +142,8 @@ class SubsetAnalysis:
     @cached_property
     def normal_posterior(self) -> NormalPosterior:
         """The posterior under the normal model."""
-        normal = self.true_posterior.normal or self.analysis.normal.at(self.rows).normal
+        own = None if self.analysis.fit.rival else self.true_posterior.normal
+        normal = own or self.analysis.normal.at(self.rows).normal
         assert normal is not None
         return normal
 
@@ -281,7 +287,7 @@ class SubsetAnalysis:
     def _excess(self) -> Array:
         """E(θ̂* − posterior mean*)²: what it costs not to know the prior."""
         fitted, sample = self.analysis.fit.sample, self.posterior.sample
-        replication = Replication(default_reps(max(fitted.n, sample.n)))
+        replication = Replication(default_reps(fitted, sample.n))
         excess = replication.average(self._squared_gap, fitted, sample.n, "MSE")[0]
         if replication.reps == FULL_REPS:
             return excess[None]

@@ -9,7 +9,7 @@ import numpy as np
 from ebformula.errors import check_choice, check_probability
 from ebformula.inference.analysis import Analysis, SubsetAnalysis
 from ebformula.inference.intervals import KINDS
-from ebformula.inference.replicates import Noise, Replication, default_reps
+from ebformula.inference.replicates import Noise, Replication
 from ebformula.inference.risk import Risk, RiskProbe
 from ebformula.layout import Layout, Subset
 from ebformula.numerics.arrays import Array, Indices
@@ -208,7 +208,7 @@ class Estimates:
     @cached_property
     def usual_risk(self) -> Risk:
         """The same, with the default replicates."""
-        return self.risk(Replication(default_reps(self.analysis.fit.sample.n)))
+        return self.risk(Replication(self.analysis.risk_reps))
 
     def _squared_error(self, rows: slice | Indices, noise: Noise) -> Array:
         return self.replicate(noise).squared_error()[:, rows]

@@ -16,6 +16,7 @@ from ebformula.sample import Sample
 CHUNK_CELLS = 2**18
 FULL_REPS = 200
 _HEAVY_CELLS = 1_000_000
+_NARROW = 10  # columns, beyond which their cross-products set the cost of a refit
 
 
 class Noise:
@@ -87,9 +88,12 @@ class Replication:
             warn(f"{failed} of {self.reps} refits failed. The result rests on the others.")
 
 
-def default_reps(n: int) -> int:
-    """200, and fewer above 1,000 units: the tuning, which is all they measure, matters less."""
-    return int(np.clip(FULL_REPS * 1000 // n, 4, FULL_REPS))
+def default_reps(sample: Sample, rows: int = 0, refit_cost: float = 1.0) -> int:
+    """200, and fewer for a large design: the tuning, which is all they measure, averages out."""
+    n, p = max(sample.n, rows), min(sample.X.shape[1], sample.X.size // sample.n)
+    cost = n * max(p / _NARROW, 1) ** 2 * refit_cost
+    # Among many coefficients, so many keep the Monte Carlo error well under the sampling error.
+    return int(np.clip(FULL_REPS * 1000 // cost, np.clip(20 * p / n / refit_cost, 4, 8), FULL_REPS))
 
 
 def _attempt(task: Task, seed: int, replicates: range) -> Array:

@@ -10,6 +10,8 @@ from ebformula.numerics.columns import Coordinates
 from ebformula.numerics.gram import Factor, Gram
 from ebformula.numerics.sparse_ldl import symmetric_lu
 
+_UNEVEN = 1e6  # weights that span less leave ten digits in any direction
+
 
 @dataclass(frozen=True, eq=False)
 class Basis:
@@ -26,10 +28,12 @@ class Basis:
     def spanning(cls, X: Matrix, variance: Array) -> "Basis":
         """A basis for X that stays well conditioned under weights from 1 to 1/variance."""
         basis = cls.of(X, Coordinates.orthonormal(X))
-        if variance.max() < 1e4 * variance.min():
+        if variance.max() < _UNEVEN * variance.min():
             return basis
         # Directions that a few very precise units dominate each get a column to themselves.
-        axes = np.linalg.eigh(basis.gram(1 / variance[None]).core[0])[1]
+        sizes, axes = np.linalg.eigh(basis.gram(1 / variance[None]).core[0])
+        if sizes.max(initial=0) <= _UNEVEN**0.5 * sizes.min(initial=np.inf):
+            return basis
         turned = replace(basis.coordinates, rotation=basis.coordinates.rotation @ axes)
         return cls(turned, axes.T @ basis.dense, basis.block)
 
@@ -94,12 +98,28 @@ class Basis:
     def gram(self, weights: Array) -> Gram:
         """X′WX for each of (K, n) weights."""
         (count, n), q = weights.shape, len(self.dense)
+        if self.block is None and q < count:
+            return Gram(np.zeros((count, 0)), np.zeros((count, 0, q)), self._by_pairs(weights))
         top = np.zeros((count, q, self.rank))
         for rows in pieces(n, min(count, q) * q):
             part = self.take(rows)
             top += part.weighted_cross(weights[:, rows], part.dense)
         diagonal = np.zeros((count, 0)) if self.block is None else weights @ self.block.power(2)
         return Gram(diagonal, transpose(top[..., : self.levels]), top[..., self.levels :])
+
+    def _by_pairs(self, weights: Array) -> Array:
+        """Q′WQ for many weights and few columns, with each pair of columns multiplied once."""
+        q, n = self.dense.shape
+        ends = np.cumsum(np.arange(q + 1))
+        sums = np.zeros((len(weights), ends[-1]))
+        for rows in pieces(n, ends[-1]):
+            part = self.dense[:, rows]
+            products = np.empty((ends[-1], part.shape[1]))
+            for k in range(q):
+                np.multiply(part[: k + 1], part[k], out=products[ends[k] : ends[k + 1]])
+            sums += weights[:, rows] @ products.T
+        places = np.arange(q)
+        return sums[:, ends[np.maximum.outer(places, places)] + np.minimum.outer(places, places)]
 
     def solve(self, responses: Array, weights: Array) -> Array:
         """Weighted least-squares coefficients of (B, n) responses, for (B, n) or (1, n) weights."""

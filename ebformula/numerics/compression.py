@@ -5,7 +5,7 @@ f(σ_i²) = Σ_k ℓ_k(σ_i²) f(v_k), to about 11 digits. Then Σ_i f(σ_i²) y
 One pass forms the inner sums, and the K nodes stand in for the n units at every A.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -29,20 +29,17 @@ class Compression:
         self.basis, self.weights = basis, weights
         self.smallest, self.largest = float(variance.min()), float(variance.max())
         self.n = len(variance)
+        self._grid: tuple[Array, Factor | None] = np.empty(0), None
         self.nodes, self._position, self._groups = self._lay_out(variance)
         size, q = len(self.nodes), len(basis.dense)
-        self.count = np.zeros(size)
-        self.gram = Gram(
-            np.zeros((size, basis.levels)),
-            np.zeros((size, basis.levels, q)),
-            np.zeros((size, q, q)),
-        )
-        for nodes, rows, shares in self._blocks():
-            part = basis.take(rows).gram(shares)
-            self.count[nodes] += shares.sum(axis=1)
-            self.gram.diagonal[nodes] += part.diagonal
-            self.gram.border[nodes] += part.border
-            self.gram.core[nodes] += part.core
+        count, levels = np.zeros(size), basis.levels
+        sums = np.zeros((size, levels)), np.zeros((size, levels, q)), np.zeros((size, q, q))
+        for terms, rows, series in self._blocks():
+            part = basis.take(rows).gram(series)
+            count[terms] += series.sum(axis=1)
+            for whole, own in zip(sums, (part.diagonal, part.border, part.core), strict=True):
+                whole[terms] += own
+        self.count, self.gram = self._at_nodes(count), Gram(*map(self._at_nodes, sums))
 
     def weigh(self, values: Array, rows: slice | Indices = slice(None)) -> Array:
         """Values for these rows, times any weights."""
@@ -52,26 +49,42 @@ class Compression:
         """X′WX, factorised, for each row of weights at the nodes."""
         return self.gram.combine(weights).factor()
 
+    def grid_factor(self, weights: Array) -> Factor:
+        """The same for a search's grid. It is kept, since every refit asks for it again."""
+        known, factor = self._grid
+        if factor is None or not np.array_equal(weights, known[: len(weights)]):
+            self._grid = known, factor = weights, self.factor(weights)
+        return Factor(
+            *(x[: len(weights)] for x in (factor.diagonal, factor.ratio, factor.whitener))
+        )
+
     def total(self, values: Array) -> Array:
         """Each node's share of (B, n) values: (B, K)."""
-        totals = np.zeros((len(values), len(self.nodes)))
-        for nodes, rows, shares in self._blocks():
-            totals[:, nodes] += values[:, rows] @ shares.T
-        return totals
+        totals = np.zeros((len(self.nodes), len(values)))
+        for terms, rows, series in self._blocks():
+            totals[terms] += series @ values[:, rows].T
+        return self._at_nodes(totals).T
 
     def moments(self, residuals: Array) -> tuple[Array, Array]:
         """Each node's share of r² and of X′r: (B, K) and (K, B, p)."""
-        squares = np.zeros((len(residuals), len(self.nodes)))
+        squares = np.zeros((len(self.nodes), len(residuals)))
         cross = np.zeros((len(self.nodes), len(residuals), self.basis.rank))
-        for nodes, rows, shares in self._blocks():
+        for terms, rows, series in self._blocks():
             part = residuals[:, rows] if isinstance(rows, slice) else residuals.take(rows, axis=1)
-            squares[:, nodes] += part**2 @ shares.T
-            cross[nodes] += self.basis.take(rows).weighted_cross(shares, part)
-        return squares, cross
+            squares[terms] += series @ (part**2).T
+            cross[terms] += self.basis.take(rows).weighted_cross(series, part)
+        return self._at_nodes(squares).T, self._at_nodes(cross)
+
+    def _at_nodes(self, sums: Array) -> Array:
+        """From (K, ...) sums against each panel's Chebyshev polynomials, to those against ℓ_k."""
+        if self._position is None or not sums.size:
+            return sums
+        panels = sums.reshape(len(sums) // ORDER, ORDER, -1)
+        return (TO_CHEBYSHEV.T @ panels).reshape(sums.shape)
 
     def _lay_out(
         self, variance: Array
-    ) -> tuple[Array, Array | None, list[tuple[int, slice | Indices]]]:
+    ) -> tuple[Array, Array | None, Sequence[tuple[int, slice | Indices]]]:
         """The nodes, each unit's place in [−1, 1] within its panel, and blocks of rows by panel."""
         if self.n <= _FEW:
             return variance, None, []
@@ -85,15 +98,20 @@ class Compression:
             return nodes, 2 * position - 1, [(0, rows) for rows in pieces(self.n, 2 * ORDER)]
         panel = np.minimum(position.astype(np.int16), panels - 1)
         members = np.split(np.argsort(panel, kind="stable"), np.bincount(panel).cumsum()[:-1])
-        groups: list[tuple[int, slice | Indices]] = [
+        groups = [
             (k, rows[piece])
             for k, rows in enumerate(members)
             for piece in pieces(len(rows), 2 * ORDER)
         ]
-        return nodes, 2 * (position - panel) - 1, groups
+        # Taken in the order of their rows, the panels find one another's data still in the cache.
+        groups.sort(key=lambda group: group[1][-1])
+        position -= panel
+        position *= 2
+        position -= 1
+        return nodes, position, groups
 
     def _blocks(self) -> Iterator[tuple[slice, slice | Indices, Array]]:
-        """Blocks of nodes and rows, with the Lagrange polynomials ℓ_k of each row."""
+        """A panel's terms, some of its rows, and those rows' Chebyshev polynomials."""
         if self._position is None:
             yield slice(None), slice(None), self.weigh(np.eye(self.n))
             return
@@ -104,11 +122,7 @@ class Compression:
             for k in range(2, ORDER):
                 np.multiply(double, series[k - 1], out=series[k])
                 series[k] -= series[k - 2]
-            yield (
-                slice(panel * ORDER, (panel + 1) * ORDER),
-                rows,
-                self.weigh(TO_CHEBYSHEV.T @ series, rows),
-            )
+            yield slice(panel * ORDER, (panel + 1) * ORDER), rows, self.weigh(series, rows)
 
 
 class Profile:
@@ -129,7 +143,7 @@ class Profile:
 
         Returns the (B, G) residual sums of squares, the (G, B, p) coefficients and X′WX.
         """
-        factor = self.compression.factor(weights)
+        factor = self.compression.grid_factor(weights)
         size, batch, rank = self.cross.shape
         cross = (weights @ self.cross.reshape(size, -1)).reshape(len(weights), batch, rank)
         step = factor.solve(cross)

@@ -8,6 +8,7 @@ from ebformula.numerics.arrays import Array, transpose
 
 # Keeps the factorisation defined when the weights span more digits than a float holds.
 _RIDGE = 1e-14
+_LARGE = 24  # the order from which a loop over triangular inverses beats one general call
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Gram:
         reduced = self.core * (1 + _RIDGE * np.eye(self.core.shape[-1]))
         if ratio.size:
             reduced -= transpose(ratio) @ self.border
-        return Factor(self.diagonal, ratio, np.linalg.inv(np.linalg.cholesky(reduced)))
+        return Factor(self.diagonal, ratio, _inverse_root(reduced))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,3 +81,15 @@ class Factor:
         """The (K,) log determinants."""
         pivots = np.abs(self.whitener.diagonal(axis1=1, axis2=2))
         return np.log(self.diagonal).sum(axis=1) - 2 * np.log(pivots).sum(axis=1)
+
+
+def _inverse_root(matrices: Array) -> Array:
+    """The inverse of each one's Cholesky root."""
+    roots = np.asarray(np.linalg.cholesky(matrices), dtype=float)
+    if roots.shape[-1] < _LARGE:
+        return np.asarray(np.linalg.inv(roots))
+    from scipy.linalg.lapack import dtrtri
+
+    for root in roots:
+        root.T[:] = dtrtri(root.T, overwrite_c=True)[0]
+    return roots

@@ -11,7 +11,7 @@ from ebformula.errors import InputError, check_choice, check_probability, warn
 from ebformula.inference.estimates import Estimates
 from ebformula.inference.intervals import KINDS
 from ebformula.inference.precision import ChiSquareTest
-from ebformula.inference.replicates import FULL_REPS, Replication, default_reps
+from ebformula.inference.replicates import FULL_REPS, Replication
 from ebformula.inference.risk import Risk
 from ebformula.inputs.reader import Reader
 from ebformula.inputs.responses.base import Response
@@ -155,7 +155,7 @@ class Results(PriorMembers, RegionMembers, PopulationMembers, PlotMembers):
         Parameters
         ----------
         reps : int, optional
-            Refits that measure the cost of tuning: 200, and fewer above 1,000 units.
+            Refits that measure the cost of tuning: 200, or fewer where they are slow.
         seed : int
             Seeds the refits. Results do not depend on `n_jobs`.
         n_jobs : int, optional
@@ -164,7 +164,7 @@ class Results(PriorMembers, RegionMembers, PopulationMembers, PlotMembers):
             By default, long jobs show a bar in a terminal or a notebook.
         """
         replication = Replication(
-            default_reps(self.nobs) if reps is None else reps, seed, n_jobs, progress
+            self._estimates.analysis.risk_reps if reps is None else reps, seed, n_jobs, progress
         )
         risk = self._estimates.risk(replication)
         if risk.note:

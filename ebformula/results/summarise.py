@@ -132,7 +132,9 @@ def mse_source(analysis: Analysis) -> str:
         return analysis.fit.mse_source
     if analysis.fit.sample.units.is_joint:
         return "REML's formula, plus the squared distance from its estimate"
-    return f"a parametric bootstrap from the prior of {analysis.generator.estimator.name}"
+    fit = analysis.fit
+    source = fit if fit.rival and fit.supported else analysis.generator
+    return f"a parametric bootstrap from the prior of {source.estimator.name}"
 
 
 def _prior_variance(analysis: Analysis, alpha: float) -> dict[str, str]:
