@@ -70,10 +70,15 @@ class Layout:
         rows = np.flatnonzero(self.status >= Status.EXACT)
         return rows[~np.isnan(self.observations.z[rows])]
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the first subset has every row."""
+        return bool(self.subsets) and isinstance(self.subsets[0].positions, slice)
+
     def fill(self, default: Array | float, values: list[Array]) -> Array:
         """Put each subset's (B, n) values in their rows, and the default in the others: (B, N)."""
         filled = np.empty((max(map(len, values), default=1), len(self.status)))
-        if not (self.subsets and isinstance(self.subsets[0].positions, slice)):
+        if not self.is_whole:
             filled[:] = default
         for subset, value in zip(self.subsets, values, strict=True):
             filled[:, subset.positions] = value

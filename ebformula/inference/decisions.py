@@ -118,12 +118,16 @@ def _ordering_draws(estimates: Estimates, count: int, seed: int) -> Iterable[Arr
 
 def _stratified_draws(estimates: Estimates, count: int, rng: np.random.Generator) -> Array:
     """Independent draws for each unit, as a Latin hypercube, which removes most of the noise."""
-    draws = np.empty((count, len(estimates.estimate)))
+    from scipy.special import ndtri
+
+    draws, strata = (
+        np.empty((count, len(estimates.estimate))),
+        ndtri((np.arange(count) + 0.5) / count),
+    )
     for positions, law, offset in _laws(estimates):
         for rows in pieces(law.n, max(law.width, count)):
-            strata = np.tile((np.arange(count) + 0.5) / count, (rows.stop - rows.start, 1))
-            uniforms = rng.permuted(strata, axis=1).T
-            draws[:, positions[rows]] = law.at(rows).sample(uniforms) + offset[rows]
+            scores = rng.permuted(np.tile(strata, (rows.stop - rows.start, 1)), axis=1).T
+            draws[:, positions[rows]] = law.at(rows).sample(scores) + offset[rows]
     return draws
 
 

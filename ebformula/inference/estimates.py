@@ -56,6 +56,11 @@ class Estimates:
             mse[rows] = self.reported_variance(observed.direct[rows], rest.variance)
         return observed.direct * known, mse
 
+    @property
+    def _kept(self) -> tuple[Array, Array] | tuple[float, float]:
+        """The same, without the work if there are no such rows."""
+        return (np.nan, np.nan) if self.layout.is_whole else self.unshrunk
+
     @cached_property
     def direct_rows(self) -> tuple[Indices, Sample]:
         """Those rows, and their z and variances on the fitted scale."""
@@ -102,7 +107,7 @@ class Estimates:
             fitted = part.posterior.mean + subset.offset
             return transform.mse(fitted, part.mse, self.estimate[subset.positions])
 
-        return self.gather(self.unshrunk[1], reported)
+        return self.gather(self._kept[1], reported)
 
     @cached_property
     def gamma(self) -> Array:
@@ -152,7 +157,7 @@ class Estimates:
     def report(self, posteriors: list[Posterior]) -> Array:
         """The (B, N) estimates that these posteriors, one for each subset, lead to."""
         subsets = zip(self.layout.subsets, self.parts, posteriors, strict=True)
-        return self.layout.fill(self.unshrunk[0], [self._corrected(*each) for each in subsets])
+        return self.layout.fill(self._kept[0], [self._corrected(*each) for each in subsets])
 
     def replicate(self, noise: Noise) -> Replicates:
         """Draw from the generator, refit, and repeat every later step."""

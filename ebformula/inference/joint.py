@@ -26,8 +26,6 @@ def all_draws(estimates: Estimates, count: int, seed: int) -> Iterator[Array]:
 
 def _draws(estimates: Estimates, noise: Noise) -> Array:
     """(R, N), on the scale that is reported. A row with no estimate has NaN."""
-    from scipy.special import ndtr
-
     analysis, layout, parts = estimates.analysis, estimates.layout, estimates.parts
     common = analysis.normal.common_errors(
         [part.rows for part in parts], noise.on(analysis.fit.sample)
@@ -39,7 +37,7 @@ def _draws(estimates: Estimates, noise: Noise) -> Array:
             np.sqrt(share) * error.scores + np.sqrt(1 - share) * noise.on(subset.sample).normal()
         )
         for rows in pieces(distributions.n, max(distributions.width, len(scores))):
-            scores[:, rows] = distributions.at(rows).sample(ndtr(scores[:, rows]))
+            scores[:, rows] = distributions.at(rows).sample(scores[:, rows])
         draws[:, subset.positions] = scores + subset.offset
     rows_alone, rest = estimates.direct_rows
     own = noise.on(analysis.fit.sample).free(len(rows_alone))

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from ebformula.errors import EBFormulaError, check_count, warn
-from ebformula.numerics.arrays import Array
+from ebformula.numerics.arrays import Array, keep_freed_memory
 from ebformula.numerics.columns import MAX_DENSE_COLUMNS
-from ebformula.numerics.draws import Draws
+from ebformula.numerics.draws import Draws, streams
 from ebformula.numerics.parallel import Outcome, run_jobs
 from ebformula.sample import Sample
 
-CHUNK_CELLS = 2**18
+CHUNK_CELLS = 2**19
 FULL_REPS = 200
 _HEAVY_CELLS = 1_000_000
 _NARROW = 10  # columns, beyond which their cross-products set the cost of a refit
@@ -23,7 +23,7 @@ class Noise:
     """The streams of some replicates. Each has its own, so chunking changes nothing."""
 
     def __init__(self, seed: int, replicates: range) -> None:
-        self.streams = [np.random.default_rng([seed, replicate]) for replicate in replicates]
+        self.streams = streams(seed, replicates)
 
     def on(self, sample: Sample) -> Draws:
         """Draws for these units."""
@@ -72,6 +72,7 @@ class Replication:
         # Several chunks even where one would fit, so that a slow method's progress shows.
         size = int(np.clip(CHUNK_CELLS // width, 1, max(self.reps // 4, 50)))
         chunks = [range(k, min(k + size, self.reps)) for k in range(0, self.reps, size)]
+        keep_freed_memory()
         heavy = width * self.reps > _HEAVY_CELLS
         return run_jobs(
             work, chunks, n_jobs=self.n_jobs, heavy=heavy, progress=self.progress, label=label

@@ -30,6 +30,15 @@ def in_pieces(function: Callable[..., Array], *arrays: Array) -> Array:
     return result
 
 
+def keep_freed_memory() -> None:
+    """Spare a loop over large temporaries from faulting in fresh pages at every turn.
+
+    glibc hands freed memory back to the system until it has seen a larger block freed, of at most
+    32 MB. This one is never touched, so it costs nothing here or anywhere else.
+    """
+    np.empty(31 * 2**20, dtype=np.uint8)
+
+
 def transpose(matrices: Array) -> Array:
     """Transpose each matrix of a stack."""
     return matrices.swapaxes(-1, -2)

@@ -7,6 +7,7 @@ import numpy as np
 from ebformula.errors import InputError
 from ebformula.numerics.arrays import Array, Indices, Mask, Matrix, pieces
 from ebformula.numerics.sparse_ldl import symmetric_lu
+from ebformula.numerics.threads import threads_for
 
 MAX_COLUMNS = 5_000
 MAX_DENSE_COLUMNS = 500
@@ -82,7 +83,8 @@ class Coordinates:
             means = (block.T @ X) / sizes[:, None]
             X, explained = X - block @ means, sizes @ means**2
         # Householder steps keep the digits that X′X would lose on, say, a cubic in the year.
-        parts = [_triangle(X[rows]) for rows in pieces(n, 16)]
+        with threads_for(*X.shape):
+            parts = [_triangle(X[rows]) for rows in pieces(n, 16)]
         triangle = parts[0] if len(parts) == 1 else _triangle(np.vstack(parts))
         kept, rotation = _independent(triangle, np.sqrt((triangle**2).sum(axis=0) + explained))
         return cls(absorbed, others[kept], means[:, kept], rotation)

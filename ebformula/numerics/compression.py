@@ -13,6 +13,7 @@ from ebformula.numerics.arrays import Array, Indices, pieces
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.gram import Factor, Gram
 from ebformula.numerics.search import NODES, ORDER, TO_CHEBYSHEV
+from ebformula.numerics.threads import threads_for
 
 _PANEL = 2.4
 _FEW = 64  # so few units are their own nodes
@@ -115,14 +116,15 @@ class Compression:
         if self._position is None:
             yield slice(None), slice(None), self.weigh(np.eye(self.n))
             return
-        for panel, rows in self._groups:
-            x = self._position[rows]
-            series, double = np.empty((ORDER, len(x))), 2 * x
-            series[0], series[1] = 1, x
-            for k in range(2, ORDER):
-                np.multiply(double, series[k - 1], out=series[k])
-                series[k] -= series[k - 2]
-            yield slice(panel * ORDER, (panel + 1) * ORDER), rows, self.weigh(series, rows)
+        with threads_for(self.n, len(self.basis.dense)):
+            for panel, rows in self._groups:
+                x = self._position[rows]
+                series, double = np.empty((ORDER, len(x))), 2 * x
+                series[0], series[1] = 1, x
+                for k in range(2, ORDER):
+                    np.multiply(double, series[k - 1], out=series[k])
+                    series[k] -= series[k - 2]
+                yield slice(panel * ORDER, (panel + 1) * ORDER), rows, self.weigh(series, rows)
 
 
 class Profile:

@@ -2,10 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
+from numpy.typing import DTypeLike, NDArray
 
 from ebformula.numerics.arrays import Array, Indices, Mask
+
+
+@dataclass(frozen=True)
+class _State(ISeedSequence):
+    """Random words that are ready to use. Hashing a seed takes as long as 3,000 normal draws."""
+
+    words: NDArray[np.uint64]
+
+    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint64) -> NDArray[np.uint64]:
+        return self.words[:n_words]
+
+
+def streams(seed: int, replicates: range) -> list[np.random.Generator]:
+    """A generator for each replicate, whose state is its own four words of the seed's stream."""
+    source = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=[0]))
+    words = source.advance(4 * replicates.start).random_raw((len(replicates), 4))
+    states: list[Any] = [_State(row) for row in words]
+    return [np.random.Generator(np.random.PCG64(state)) for state in states]
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,10 +56,13 @@ class Mixture:
         """The law of −θ."""
         return replace(self, means=-self.means)
 
-    def sample(self, uniforms: Array) -> Array:
-        """Turn (R, m) uniforms into draws from the first of the batch, keeping any strata."""
-        from scipy.special import ndtri
+    def sample(self, scores: Array) -> Array:
+        """Turn (R, m) standard normals into draws from the first of the batch, keeping order."""
+        from scipy.special import ndtr, ndtri
 
+        if self.weights.shape[1] == 1:
+            return self.means[0] + np.sqrt(self.variances[0]) * scores
+        uniforms = ndtr(scores)
         shape = np.broadcast_shapes(self.weights.shape, self.means.shape, (1, 1, uniforms.shape[1]))
         weights, means, variances = (
             np.broadcast_to(part, shape)[0] for part in (self.weights, self.means, self.variances)

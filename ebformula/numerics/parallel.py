@@ -1,8 +1,9 @@
 """Running independent jobs through joblib, with a progress bar."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
@@ -32,21 +33,30 @@ def run_jobs(
     if n_jobs is not None and (not hasattr(n_jobs, "__index__") or n_jobs == 0):
         raise InputError(f"n_jobs must be None, a count, or -1 for all cores; got {n_jobs!r}.")
     # Read here, because joblib forgets the configured count once threads are preferred.
-    backend, configured = joblib.parallel.get_active_backend(prefer=None, require=None)
+    configured = joblib.parallel.get_active_backend(prefer=None, require=None)[1]
+    backend = joblib.parallel.get_active_backend(prefer="threads")[0]
     n_jobs = configured if n_jobs is None else n_jobs
     if n_jobs is None and heavy and len(jobs) > 1:
         n_jobs = -1
     if progress is None:
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return_as = "generator" if backend.supports_return_generator else "list"
-    pool = joblib.Parallel(n_jobs=n_jobs, prefer="threads", return_as=return_as)
-    if pool.n_jobs != 1 and "sklearn" in sys.modules:
+    if n_jobs not in (None, 1) and "sklearn" in sys.modules:
         from sklearn import get_config
 
         work = partial(_configured, get_config(), work)
-    # Workers that each started threads of their own would fight for the cores.
-    with nullcontext() if n_jobs in (None, 1) else one_blas_thread():
-        outcomes = pool(joblib.delayed(work)(job) for job in jobs)
+    with ExitStack() as stack:
+        outcomes: Iterable[Outcome] = map(work, jobs)
+        if n_jobs not in (None, 1):
+            # Workers that each started threads of their own would fight for the cores.
+            stack.enter_context(one_blas_thread())
+        if not isinstance(backend, joblib.parallel.ThreadingBackend):
+            return_as = "generator" if backend.supports_return_generator else "list"
+            outcomes = joblib.Parallel(n_jobs, return_as=return_as)(map(joblib.delayed(work), jobs))
+        elif (workers := backend.effective_n_jobs(n_jobs)) > 1:
+            # joblib's own threads are polled every 10 ms, which is much of a small bootstrap.
+            pool = ThreadPoolExecutor(workers)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            outcomes = pool.map(work, jobs)
         if progress:
             from tqdm.auto import tqdm
 

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 # BLAS has one limit for the whole process, which only the thread that set it can lift.
 _BLAS_OWNER = threading.Lock()
+_LONG, _WIDE = 500, 30
 
 
 @cache
@@ -33,3 +34,11 @@ def single_threaded() -> Iterator[None]:
     """Limit OpenMP too. One thread is faster for small matrices, and always rounds the same way."""
     with one_blas_thread(), _libraries("openmp").limit(limits=1):
         yield
+
+
+def threads_for(n: int, columns: int) -> AbstractContextManager[None]:
+    """One thread for a long, narrow matrix.
+
+    BLAS would split its many small products for no gain, and then keep the other cores spinning.
+    """
+    return one_blas_thread() if n > _LONG and columns < _WIDE else nullcontext()

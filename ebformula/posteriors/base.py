@@ -91,7 +91,7 @@ class LinearPosterior(Posterior):
     @classmethod
     def of(cls, sample: Sample, prior_mean: Array, gamma: Array) -> "LinearPosterior":
         """Shrink each z towards its prior mean, with weight γ on z."""
-        return cls(sample, prior_mean + gamma * (sample.z - prior_mean), prior_mean, gamma)
+        return cls(sample, _shrunk(sample.z, prior_mean, gamma), prior_mean, gamma)
 
     @property
     def prior_variance(self) -> Array | None:
@@ -120,8 +120,9 @@ class RidgePosterior(LinearPosterior):
     @classmethod
     def under(cls, sample: Sample, prior_mean: Array, A: Array) -> Self:
         """Shrink as the prior N(prior_mean, A) would."""
-        gamma = A / (A + sample.variance)
-        return cls(sample, prior_mean + gamma * (sample.z - prior_mean), prior_mean, gamma, A)
+        gamma = A + sample.variance
+        np.divide(A, gamma, out=gamma)
+        return cls(sample, _shrunk(sample.z, prior_mean, gamma), prior_mean, gamma, A)
 
     @property
     def prior_variance(self) -> Array:
@@ -198,3 +199,12 @@ class NormalPosterior(RidgePosterior, BayesPosterior):
     def given(self, z: Array) -> "NormalPosterior":
         """The posterior of other responses under the same prior."""
         return self.under(self.sample.with_responses(z), self.prior_mean, self.A)
+
+
+def _shrunk(z: Array, prior_mean: Array, gamma: Array) -> Array:
+    """m + γ(z − m), in one new array."""
+    shape = np.broadcast_shapes(z.shape, np.shape(prior_mean), np.shape(gamma))
+    mean = np.subtract(z, prior_mean, out=np.empty(shape))
+    mean *= gamma
+    mean += prior_mean
+    return mean

@@ -103,10 +103,8 @@ class MixturePrior:
 
     def draw(self, draws: Draws) -> Array:
         """Effects from the prior, without its tail."""
-        from scipy.special import ndtr
-
-        uniforms, body = ndtr(draws.normal()), self.distributions(with_tail=False)
-        return body.map(lambda prior, rows: prior.sample(uniforms[:, rows]))
+        scores, body = draws.normal(), self.distributions(with_tail=False)
+        return body.map(lambda prior, rows: prior.sample(scores[:, rows]))
 
     def posteriors(self, sample: Sample) -> Distributions:
         """Each unit's posterior."""

@@ -63,7 +63,10 @@ class RegressionResults(CoefficientMembers):
         )
         self.weak = any(bool(each[2] > STRONG**-2) for each in doubts.values())
         self._trust = float(np.average(fit.trust, weights=fit.weights))
-        self._units, self.errors = len(np.unique(fit.units)), describe_clusters(fit.clusters)
+        self._units, self.errors = (
+            np.count_nonzero(np.bincount(fit.units)),
+            describe_clusters(fit.clusters),
+        )
         if self.weak:
             warn(str(_WEAK))
 
@@ -110,7 +113,7 @@ def regress(
         raise InputError("No row has the outcome, every covariate and a direct estimate.")
     at, slopes = model.matrices(rows, direct.z[places[rows]])
     coordinates, names = Coordinates.orthonormal(at[:, 1:]), model.design.names
-    if len(rows) < len(names) + 2 or len(np.unique(places[rows])) < 3:
+    if len(rows) < len(names) + 2 or np.count_nonzero(np.bincount(places[rows])) < 3:
         raise InputError(f"There are too few rows or units for {len(names)} coefficients.")
     if len(coordinates.kept) < len(names):
         warn(f"Dropped {listing(np.delete(names, coordinates.kept))}: collinear with the rest.")

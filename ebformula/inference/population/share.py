@@ -55,7 +55,7 @@ class Shares:
         estimates, (own, places) = direct.estimates, self._units
         cut = on_fitted_scale(estimates, threshold)
         # A row that was not fitted keeps its own estimate.
-        others = np.setdiff1d(np.arange(len(rows)), self._fitted[0])
+        others = np.delete(np.arange(len(rows)), self._fitted[0])
         spread = Mixture(np.ones(1), direct.z[rows[others]], direct.noise[rows[others]])
         stakes = weights[own] * (1 - weights[others].sum()) / weights[own].sum()
         stakes = np.append(stakes, weights[others])
