@@ -173,9 +173,8 @@ class CountPosterior(BayesPosterior):
                 shares = _shares(mixture, links.weights(count)[2], (1, part.stop - part.start))[0]
                 centres, weights, width = links.cells()
                 middle = (weights * centres).sum(axis=0)
-                drawn = np.sqrt(
-                    1 - _OVERLAP * width**2 / (weights * (centres - middle) ** 2).sum(axis=0)
-                )
+                spread = (weights * (centres - middle) ** 2).sum(axis=0)
+                drawn = np.sqrt(1 - _OVERLAP * width**2 / np.maximum(spread, _OVERLAP * width**2))
                 factor = np.broadcast_to(stretch[:, None, rows][..., part], shares.shape).ravel()
                 rates = trials.family.rate(middle + factor * drawn * (centres - middle))
                 variances = _OVERLAP * (factor * width * trials.family.variance(rates)) ** 2
