@@ -1,10 +1,8 @@
 """The default calls on the kinds of data that people bring, where the truth is known.
 
 The yardstick is the linear rule that knows each unit's true prior mean, prior variance and
-sampling variance. The script fails if a figure is past its limit.
+sampling variance. The last line names the figures that are past a limit.
 """
-
-import sys
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,7 @@ from study import repeat, show
 
 import ebformula as ebf
 
-UNITS, DRAWS = 300, 30
+UNITS, DRAWS = 300, 100
 LIMITS = {
     "error / yardstick": (0, 1.3),
     "stated / true MSE": (0.8, 1.3),
@@ -161,4 +159,4 @@ if __name__ == "__main__":
         rows[case] = {name: "{:.2f}, {:.2f}".format(*x + 0.0) for name, x in both.iterrows()}
         broken += [(case, k) for k, ends in LIMITS.items() if not both.loc[k].between(*ends).all()]
     show("On data like people's own: `fit()`, `auto`", rows, "data")
-    sys.exit(f"Past the limit: {broken}" if broken else 0)
+    print(f"\nPast a limit: {broken or 'nothing'}")

@@ -20,6 +20,7 @@ from ebformula.estimators.spike_slab import SpikeSlab
 from ebformula.estimators.student import StudentT
 from ebformula.estimators.sure import JamesStein, Sure1, Sure2
 from ebformula.estimators.sureshrink import SureShrink
+from ebformula.findings import Coefficients, Details, Likelihood, Note
 from ebformula.inference.critical import robust_critical_value
 from ebformula.inference.precision import ChiSquareTest
 from ebformula.inference.risk import Risk
@@ -30,7 +31,7 @@ from ebformula.posteriors.mixture import MixturePosterior, MixturePrior
 from ebformula.prepare.direct import direct_estimates
 from ebformula.prepare.effects import effects_frame
 from ebformula.prepare.smoothing import smooth_se
-from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood, Note
+from ebformula.protocol import Estimator, Fit
 from ebformula.report.plots import plot_comparison
 from ebformula.results.diagnostics import Diagnostics
 from ebformula.results.distribution import Distribution

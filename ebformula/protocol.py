@@ -2,14 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from ebformula.findings import (
+    Coefficients,
+    CommonError,
+    Component,
+    Details,
+    Equation,
+    Likelihood,
+    StatedPrior,
+)
 from ebformula.numerics.arrays import Array, Indices
 from ebformula.numerics.basis import Basis
-from ebformula.numerics.columns import Coordinates
 from ebformula.numerics.draws import Draws
 from ebformula.posteriors.base import Posterior
 from ebformula.sample import Sample
@@ -52,80 +60,6 @@ class Estimator(ABC):
     def bind(self, labeller: Labeller) -> "Estimator":
         """Resolve settings that refer to the input's rows, such as fold labels."""
         return self
-
-
-@dataclass(frozen=True, eq=False)
-class Coefficients:
-    """Estimated coefficients and their covariance, in well-conditioned coordinates."""
-
-    coordinates: Coordinates
-    values: Array  # (p,)
-    covariance: Array  # (p, p)
-
-
-@dataclass(frozen=True, eq=False)
-class Equation:
-    """What the coefficients solve: their error is bread·Σ x_i·score_i, to first order."""
-
-    basis: Basis
-    scores: Array  # (n,)
-    weights: Array  # (n,) each score's slope in its prior mean, negated
-    bread: Array  # (p, p)
-
-
-@dataclass(frozen=True)
-class Likelihood:
-    """The marginal log-likelihood at the fitted parameters."""
-
-    value: float
-    parameters: int | None  # None where they cannot be counted
-    restricted: bool = False  # the parameters maximise REML's criterion instead
-
-    def penalised(self, penalty: float) -> float | None:
-        """−2ℓ plus a penalty for each parameter: 2 for AIC, and log n for BIC."""
-        return None if self.parameters is None else -2 * self.value + penalty * self.parameters
-
-
-class Note(NamedTuple):
-    """What a reader should know, and what a user can do about it, which a paper leaves out."""
-
-    finding: str
-    advice: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.finding} {self.advice}".strip()
-
-
-@dataclass(frozen=True, eq=False)
-class Details:
-    """What a method adds to the summary. Each table maps row labels to values."""
-
-    tables: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    notes: tuple[Note | str, ...] = ()
-
-
-class Component(NamedTuple):
-    """A variance or a correlation. What is not known is NaN."""
-
-    estimate: float
-    se: float = np.nan
-    ci_lower: float = np.nan
-    ci_upper: float = np.nan
-
-
-class StatedPrior(NamedTuple):
-    """The (B, n) prior means that users are shown, and any variance."""
-
-    mean: Array
-    variance: Array | None
-
-
-@dataclass(frozen=True, eq=False)
-class CommonError:
-    """The part of some units' posterior error that others share."""
-
-    scores: Array  # (R, n) draws of it, each standard normal
-    share: Array  # (n,) of each unit's posterior variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,7 +163,9 @@ class Fit(ABC):
             normal, basis = self.at(each).normal, self.basis_for(each or self.sample)
             assert normal is not None
             variance = np.maximum(self._fitted_variance(coefficients, each), 1e-300)
-            own = (1 - normal.gamma) ** 2 * variance
+            # For counts this is on the scale of the rates, as the posterior is, and x′β is not.
+            moved = self.prior_mean_variance(each)
+            own = (1 - normal.gamma) ** 2 * (variance if moved is None else moved)
             share = own / np.maximum(own + normal.variance, 1e-300)
             found.append(CommonError(basis.times(errors) / np.sqrt(variance), share))
         return found

@@ -187,7 +187,7 @@ def test_everything_that_follows_a_fit(family, method):
     data = draw(family, units=80)
     data.loc[3, "y"] = np.nan
     results = ebf.eb(FORMULAS[family], data).fit(method)
-    assert results.bootstrap_mse(100).mean() == pytest.approx(results.mse.mean(), rel=0.15)
+    assert results.bootstrap_mse().mean() == pytest.approx(results.mse.mean(), rel=0.15)
     moved = results.benchmark(0.16, "n", "ratio")
     assert np.average(moved.fittedvalues, weights=data.n) == pytest.approx(0.16)
     assert np.isfinite(moved.risk(4).estimate)
@@ -214,7 +214,9 @@ def test_mse_coverage_and_risk(family, level, method):
         frame, risk = results.summary_frame(), results.risk(4, seed)
         error = np.mean((frame.estimate - data.truth) ** 2)
         covered = data.truth.between(frame.ci_lower, frame.ci_upper).mean()
-        rows.append([error, frame.mse.mean(), covered, risk.estimate - error, risk.direct])
+        # A bootstrapped `mse` has the same draws in every data set, whose error would not average.
+        mse = frame.mse if method == "default" else results.bootstrap_mse(100, seed)
+        rows.append([error, mse.mean(), covered, risk.estimate - error, risk.direct])
     error, stated, covered, bias, direct = np.transpose(rows)
     assert abs(np.mean(stated - error)) < 0.1 * error.mean() + 2 * stats.sem(stated - error)
     assert covered.mean() > 0.935
@@ -286,9 +288,7 @@ HARD = {
 def test_hard_data(family, case, method):
     data = HARD[case](draw("binomial", units=45))
     model = ebf.eb(FORMULAS[family].replace("x |", "x + C(g) |"), data)
-    if method == "amrl" and (
-        case == "one event" or (case, family) == ("single trials", "binomial")
-    ):
+    if (method, case, family) == ("amrl", "single trials", "binomial"):
         with pytest.raises(ebf.InputError, match="too few for an adjusted likelihood"):
             model.fit(method)
         return

@@ -214,3 +214,29 @@ def test_loaded_results_take_other_data(units, results):
     assert loaded.regress("y ~ effect", units).params.equals(results.regress("y ~ effect").params)
     with pytest.raises(ebf.InputError, match="pickle"):
         loaded.regress("y ~ effect")
+
+
+def test_rows_without_a_prior_mean_do_not_inflate_the_residual_or_the_share():
+    units = draw(n=4000, tied=0)
+    units[["z", "truth"]] = units[["z", "truth"]].add(3 * (x := np.sin(units.index)), axis=0)
+    with pytest.warns(ebf.EBFormulaWarning, match="no covariates"):
+        results = ebf.eb("z ~ x | se", units.assign(x=x.where(units.g > 12))).fit()
+    found = results.distribution()
+    assert abs(found.residual_sd - 1) < 3 * found.residual_sd_se
+    assert abs(found.share_above(4) - (units.truth > 4).mean()) < 3 * found.share_above_se(4)
+
+
+def test_a_reordered_table_is_refused_whatever_its_index(units):
+    shuffled = units.sort_values("w", ignore_index=True).drop(index=5)
+    with pytest.raises(ebf.InputError, match="another order"):
+        ebf.eb("z ~ 1 | se", units).fit().regress("y ~ effect", shuffled)
+    panel = units.set_index("g").sort_index()
+    with pytest.raises(ebf.InputError, match="another order"):
+        ebf.eb("z ~ 1 | se", panel).fit().regress("y ~ effect", panel.sort_values(["g", "w"]))
+
+
+def test_tests_of_the_slope_agree_with_its_interval(results):
+    found = results.regress("y ~ effect + w")
+    for end in found.conf_int().loc["effect"]:
+        assert found.t_test(f"2 * effect = {2 * end}").pvalue == pytest.approx(0.05)
+        assert found.wald_test(f"effect = {end}").pvalue == pytest.approx(0.05)

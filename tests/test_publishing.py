@@ -219,3 +219,20 @@ def test_the_caterpillar_names_the_extremes_and_marks_those_not_sampled(data):
     assert {results.fittedvalues.idxmin(), results.fittedvalues.idxmax(), "50 others"} <= named
     assert "not sampled" in [text.get_text() for text in ax.get_legend().texts]
     pyplot.close("all")
+
+
+def test_joint_draws_of_rates_do_not_depend_on_the_exposures_units():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.poisson(5 * rng.lognormal(0, 0.4, 200)), "x": rng.normal(size=200)}
+    near_one, small = (ebf.eb(f"y ~ x | exposure({E})", data).fit() for E in (5, 5000))
+    assert_allclose(1000 * small.sample(50), near_one.sample(50), rtol=1e-4)
+    assert np.corrcoef(small.sample(500)).mean() < 0.05
+
+
+def test_benchmarking_in_two_steps_is_as_in_one(data):
+    results = ebf.eb("z ~ x | se", data).fit()
+    once, twice = results.benchmark(4.0), results.benchmark(3.5).benchmark(4.0)
+    pd.testing.assert_frame_equal(twice.summary_frame(), once.summary_frame())
+    assert_allclose(twice.bootstrap_mse(10), once.bootstrap_mse(10))
+    with pytest.warns(ebf.EBFormulaWarning, match="does not adjust"):
+        assert once.expected_value(0.5).equals(results.expected_value(0.5))

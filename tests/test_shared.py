@@ -284,7 +284,7 @@ def test_two_large_factors_give_the_dense_answer(method):
         atol=1e-3,
     )
     assert_allclose([ours.llf, ours.bse["x"]], [theirs.llf, theirs.bse.iloc[0]], rtol=1e-4)
-    assert_allclose(ours.risk().estimate, theirs.risk().estimate, rtol=0.01)
+    assert_allclose(ours.risk(20).estimate, theirs.risk(20).estimate, rtol=0.01)
     assert "Prior mean" in str(ours.summary())
 
 

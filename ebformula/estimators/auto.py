@@ -21,6 +21,7 @@ from ebformula.estimators.separately import Separately
 from ebformula.estimators.student import StudentT
 from ebformula.estimators.sure import Sure2
 from ebformula.estimators.training import varying_columns
+from ebformula.findings import Details, StatedPrior
 from ebformula.inference.replicates import Replication
 from ebformula.inference.risk import RiskProbe, balanced_weights, difference_variance
 from ebformula.numerics.arrays import Array, transpose
@@ -28,7 +29,7 @@ from ebformula.numerics.simplex import simplex_quadratic
 from ebformula.posteriors.average import AveragePosterior
 from ebformula.posteriors.base import Posterior
 from ebformula.posteriors.mixture import Tail
-from ebformula.protocol import Details, Estimator, Fit, Labeller, StatedPrior
+from ebformula.protocol import Estimator, Fit, Labeller
 from ebformula.sample import Sample, Units
 
 _NPMLE_FROM = 1_000  # units; with fewer, its tuning costs more than it can gain

@@ -13,10 +13,11 @@ from ebformula.estimators.fay_herriot_fit import FayHerriotFit
 from ebformula.estimators.folds import SAFE_SIZE, Split, make_splits
 from ebformula.estimators.sure import Sure1
 from ebformula.estimators.training import Predictor, train, varying_columns
+from ebformula.findings import Details, Note
 from ebformula.numerics.arrays import Array, Indices, with_columns
 from ebformula.numerics.parallel import run_jobs
 from ebformula.posteriors.base import LinearPosterior, NormalPosterior, RidgePosterior
-from ebformula.protocol import Details, Estimator, Fit, Labeller, Note
+from ebformula.protocol import Estimator, Fit, Labeller
 from ebformula.sample import Sample, Units
 
 _HEAVY_UNITS = 5_000

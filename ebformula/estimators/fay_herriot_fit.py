@@ -7,9 +7,10 @@ import numpy as np
 
 from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.variance import MaximumLikelihood, VarianceRule, precision
+from ebformula.findings import Likelihood
 from ebformula.numerics.arrays import Array, in_pieces
 from ebformula.posteriors.base import NormalPosterior
-from ebformula.protocol import Fit, Likelihood
+from ebformula.protocol import Fit
 from ebformula.sample import Sample
 
 

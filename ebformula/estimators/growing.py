@@ -7,11 +7,12 @@ import numpy as np
 
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.location_scale import LocationScaleFit, maximise_scale
+from ebformula.findings import Details
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.columns import Coordinates
 from ebformula.posteriors.base import NormalPosterior
-from ebformula.protocol import Details, Estimator
+from ebformula.protocol import Estimator
 from ebformula.sample import Sample
 
 _BAND = 25  # units that share a value of A, for predicting it where there is no σ

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ebformula.errors import InputError
+from ebformula.findings import Coefficients, Equation
 from ebformula.numerics.arrays import Array
-from ebformula.protocol import Coefficients, Equation, Fit
+from ebformula.protocol import Fit
 from ebformula.sample import Sample
 
 

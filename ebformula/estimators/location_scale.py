@@ -6,12 +6,13 @@ import numpy as np
 
 from ebformula.errors import InputError
 from ebformula.estimators.linear import RegressionFit
+from ebformula.findings import Coefficients, Details, Likelihood, Note
 from ebformula.numerics.arrays import Array, Indices, Mask
 from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.columns import Coordinates
 from ebformula.posteriors.base import NormalPosterior
-from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood, Note
+from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
 _MAX_LOG = 200.0  # keeps exp() finite however far α runs

@@ -12,13 +12,14 @@ from ebformula.estimators.flexible import FlexibleFit
 from ebformula.estimators.guarded import normal_of, tail_at, tail_of
 from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.npmle_law import GAP, CountReadings, Readings
+from ebformula.findings import Coefficients, Details, Equation, Likelihood
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.mixtures import Mixture
 from ebformula.numerics.simplex import mixture_weights
 from ebformula.posteriors.base import BayesPosterior, Posterior
 from ebformula.posteriors.counts import CountPosterior
 from ebformula.posteriors.mixture import MixturePosterior, MixturePrior, Tail
-from ebformula.protocol import Coefficients, Details, Equation, Estimator, Fit, Likelihood
+from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
 MAX_GRID = 5_000

@@ -8,10 +8,11 @@ import numpy as np
 from ebformula.estimators.counts.exact import CountFit, intercept_alone
 from ebformula.estimators.counts.working import WorkingScale
 from ebformula.estimators.fay_herriot import FayHerriot
+from ebformula.findings import Coefficients, Details, Equation
 from ebformula.numerics.arrays import Array
 from ebformula.posteriors.base import Posterior
 from ebformula.posteriors.counts import trials_of
-from ebformula.protocol import Coefficients, Details, Equation, Estimator, Fit
+from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
 _UNITS_PER_COLUMN = 5  # with fewer, a pilot with covariates would follow each unit's own count

@@ -8,12 +8,13 @@ from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.flexible import FlexibleFit
 from ebformula.estimators.linear import RegressionFit, median_fit
 from ebformula.estimators.location_scale import invert_information, scale_basis, scale_index
+from ebformula.findings import Coefficients, Details, Likelihood
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces, transpose
 from ebformula.numerics.ascent import ascend, best_start, newton_step, shorten
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.mixtures import Mixture
 from ebformula.posteriors.mixture import MixturePosterior, MixturePrior, Tail
-from ebformula.protocol import Coefficients, Details, Estimator, Fit, Likelihood
+from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
 _COMPETING = 500  # units

@@ -10,11 +10,12 @@ from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.fay_herriot_fit import FayHerriotFit
 from ebformula.estimators.flexible import FlexibleFit
 from ebformula.estimators.linear import RegressionFit, median_fit
+from ebformula.findings import Details, Likelihood
 from ebformula.numerics.arrays import Array, Indices, Mask, pieces
 from ebformula.numerics.ascent import ascend, newton_step, shorten
 from ebformula.numerics.mixtures import Mixture
 from ebformula.posteriors.mixture import MixturePosterior, MixturePrior, Tail
-from ebformula.protocol import Details, Estimator, Fit, Likelihood
+from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
 # log(variance/s²) of each component, and what multiplies ν in its log weight.

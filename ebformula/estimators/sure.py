@@ -12,11 +12,12 @@ import numpy as np
 from ebformula.estimators.fay_herriot import FayHerriot
 from ebformula.estimators.linear import RegressionFit, stein_freedom
 from ebformula.estimators.shared.normal import SharedFit
+from ebformula.findings import Details, Equation, Note
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.compression import Profile
 from ebformula.numerics.search import Curve
 from ebformula.posteriors.base import LinearPosterior, RidgePosterior
-from ebformula.protocol import Details, Equation, Estimator, Fit, Note
+from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebformula.estimators.sure import WeightedFit, ordinary_fit
+from ebformula.findings import Details
 from ebformula.numerics.arrays import Array
 from ebformula.posteriors.base import Posterior
-from ebformula.protocol import Details, Estimator, Fit
+from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
 _ROUNDING = 1e-9  # the best threshold is one of the |r|/σ, which must count as within it

@@ -5,13 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from ebformula.findings import StatedPrior
 from ebformula.inference.intervals import EffectMoments, credible_interval, tangent_half_length
 from ebformula.inference.precision import ChiSquareTest, precision_test
 from ebformula.inference.replicates import FULL_REPS, Noise, Replication, default_reps
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.mixtures import Distributions, normal_quantile
 from ebformula.posteriors.base import BayesPosterior, LinearPosterior, NormalPosterior, Posterior
-from ebformula.protocol import Estimator, Fit, StatedPrior
+from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
 _WILD = 3.0  # times A + σ²: an excess that no sensible estimate could have

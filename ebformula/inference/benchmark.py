@@ -93,6 +93,16 @@ class Benchmarked(Estimates):
             return f"by {self.method}, to exact figures; the MSE allows for what they fix"
         return f"by {self.method}; the MSE includes the squared adjustment"
 
+    @property
+    def unadjusted(self) -> Estimates:
+        """The source's."""
+        return self.source.unadjusted
+
+    @property
+    def anchor(self) -> Estimates:
+        """These, if the targets are exact, or else the source's."""
+        return self if self.exact else self.source.anchor
+
     @cached_property
     def parts(self) -> list[SubsetAnalysis]:
         """Those of the source, with what they have already computed."""
@@ -111,7 +121,7 @@ class Benchmarked(Estimates):
         """
         if self.exact:
             return self.source.mse * self._errors[0]
-        return self.source.mse + (self.estimate - self.source.estimate) ** 2
+        return self.anchor.mse + (self.estimate - self.anchor.estimate) ** 2
 
     @cached_property
     def _errors(self) -> tuple[Array, Array]:
@@ -134,13 +144,14 @@ class Benchmarked(Estimates):
 
     def interval(self, alpha: float, kind: str) -> Array:
         """Intervals that hold whether the model or the target is right, unless that is known."""
-        ends, shift = self.source.interval(alpha, kind), self.estimate - self.source.estimate
         if self.exact:
+            ends = self.source.interval(alpha, kind)
             moved = self.estimate + np.sqrt(self._errors[0]) * (ends - self.source.estimate)
             # A true share may be just 0 or 1, so an end that was there stays, while any doubt does.
             held = np.isin(ends, self.layout.observations.bounds) & (self._errors[0] > 1e-12)
             ends = np.where(held, ends, moved)
         else:
+            ends, shift = self.anchor.interval(alpha, kind), self.estimate - self.anchor.estimate
             ends = ends + np.stack([np.minimum(shift, 0), np.maximum(shift, 0)])
         return np.clip(ends, *self.layout.observations.bounds)
 
@@ -165,8 +176,8 @@ class Benchmarked(Estimates):
         return self._meet_truth(self.source.against(truth), truth)
 
     def _meet_truth(self, estimate: Array, truth: Array) -> Array:
-        gap = self.targets - self.regions.add(self.source.estimate)
-        return self._meet(estimate, self.regions.add(truth) + gap * (not self.exact))
+        gap = self.targets - self.regions.add(self.anchor.estimate)
+        return self._meet(estimate, self.regions.add(truth) + gap)
 
     def risk(self, replication: Replication) -> Risk:
         """The risk with the adjustment repeated in each refit, and the targets taken as given."""

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from ebformula.errors import InputError
+from ebformula.findings import Coefficients, Equation
 from ebformula.inference.precision import ChiSquareTest
 from ebformula.inference.sandwich import Sandwich
 from ebformula.numerics.arrays import Array, Indices
-from ebformula.protocol import Coefficients, Equation
 
 MAX_ROBUST_CELLS = 50_000_000
 
@@ -77,14 +77,32 @@ class CoefficientEstimates:
         return self.df(np.eye(len(self.values)))
 
     @property
+    def statistics(self) -> Array:
+        """For each coefficient being zero."""
+        se = self.se
+        for k in self.doubts:
+            se[k] = self._se_if(k, self.values[k])
+        return self.values / se
+
+    @property
     def pvalues(self) -> Array:
-        """Two-sided, for each coefficient being zero."""
+        """Two-sided."""
         from scipy.special import stdtr
 
-        se = self.se
-        for k, doubt in self.doubts.items():
-            se[k] = np.polynomial.polynomial.polyval(self.values[k], doubt) ** 0.5
-        return 2 * stdtr(self._own_df, -np.abs(self.values / se))
+        return 2 * stdtr(self._own_df, -np.abs(self.statistics))
+
+    def tests(self, matrix: Array, target: Array) -> Array:
+        """The statistic for each row of Rβ = q. A row of one ratio is tested as its interval is."""
+        effect, se = self.contrast(matrix)
+        for row, (weights, gap) in enumerate(zip(matrix, effect - target, strict=True)):
+            k, *others = np.flatnonzero(weights).tolist()
+            if k in self.doubts and not others:
+                se[row] = abs(weights[k]) * self._se_if(k, gap / weights[k])
+        return (effect - target) / se
+
+    def _se_if(self, k: int, excess: float) -> float:
+        """A ratio's standard error, were its estimate so far above the truth."""
+        return float(np.polynomial.polynomial.polyval(excess, self.doubts[k]) ** 0.5)
 
     def interval(self, alpha: float) -> Array:
         """The (2, p) ends. Those of a ratio are Fieller's, and infinite if it may be anything."""
@@ -114,6 +132,8 @@ class CoefficientEstimates:
             raise InputError(
                 "Some of the constraints repeat or contradict the others. Remove them."
             )
+        if len(matrix) == 1:
+            return ChiSquareTest(float(self.tests(matrix, target)[0] ** 2), 1)
         rows = self._in_coordinates(matrix)
         axes, triangle = np.linalg.qr(rows.T)
         gaps = axes.T @ self.source.values - np.linalg.solve(triangle.T, target)

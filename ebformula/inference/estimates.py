@@ -84,6 +84,16 @@ class Estimates:
         """How the model's estimates were adjusted to meet targets, if they were."""
         return None
 
+    @property
+    def unadjusted(self) -> "Estimates":
+        """The model's own estimates."""
+        return self
+
+    @property
+    def anchor(self) -> "Estimates":
+        """The last estimates that were not moved to a target that may be wrong."""
+        return self
+
     def gather(
         self, default: Array | float, value: Callable[[Subset, SubsetAnalysis], Array]
     ) -> Array:

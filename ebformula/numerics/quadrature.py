@@ -16,7 +16,7 @@ _DEPTH = 13.0  # how far the log density falls before the cells end
 
 
 def node_count(A: float) -> int:
-    """Enough nodes for about eight digits. The wider the prior, the more skewed a posterior."""
+    """Nodes for about eight digits up to A = 4, and four at 16: a wide prior skews a posterior."""
     return int(np.clip(2 * np.ceil(2 + 11 * np.sqrt(A)), 6, 60))
 
 

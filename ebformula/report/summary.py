@@ -11,7 +11,7 @@ from typing import Any
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
-from ebformula.protocol import Note
+from ebformula.findings import Note
 from ebformula.report.tables import Table, finding
 
 _WIDTH = 88

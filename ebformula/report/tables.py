@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ebformula.protocol import Note
+from ebformula.findings import Note
 
 
 def number(value: float) -> str:
@@ -64,3 +64,8 @@ def distinct_names(names: list[str]) -> list[str]:
         f"{name} ({k + 1})" if (k := names[:i].count(name)) else name
         for i, name in enumerate(names)
     ]
+
+
+def interval_heads(alpha: float) -> list[str]:
+    """The headings of an interval's two columns."""
+    return [f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ebformula.findings import Note
 from ebformula.inference.analysis import Analysis
 from ebformula.inference.checks import standardised_residuals
 from ebformula.inference.estimates import Estimates
@@ -9,7 +10,6 @@ from ebformula.inference.risk import Risk
 from ebformula.inputs.messages import listing
 from ebformula.inputs.reader import Reader
 from ebformula.numerics.mixtures import normal_quantile
-from ebformula.protocol import Note
 
 _RELATED = 0.01  # the p-value below which precision is said to be related to the estimates
 _OUTLYING = 0.001  # the chance, under the normal model, that any unit is named as an outlier

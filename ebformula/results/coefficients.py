@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError, NotAvailableError, check_probability, warn
+from ebformula.findings import Coefficients, Likelihood
 from ebformula.formula.constraints import read_constraints
 from ebformula.inference.coefficients import CoefficientEstimates
 from ebformula.inputs.frame import Frame
 from ebformula.inputs.reader import Reader
 from ebformula.numerics.arrays import Indices
-from ebformula.protocol import Coefficients, Fit, Likelihood
+from ebformula.protocol import Fit
+from ebformula.report.tables import interval_heads
 
 _FEW_CLUSTERS = 10
 
@@ -25,18 +27,18 @@ class CoefficientMembers:
 
     @property
     def params(self) -> pd.Series:
-        """The coefficients of the prior mean."""
+        """The coefficients: of the prior mean, or of a regression on the true values."""
         return pd.Series(self._mean[0].values, self._mean[1], copy=True)
 
     @property
     def bse(self) -> pd.Series:
-        """Their standard errors, which allow for how the method weights the data."""
+        """Their standard errors."""
         return pd.Series(self._mean[0].se, self._mean[1])
 
     @property
     def tvalues(self) -> pd.Series:
-        """`params` over `bse`."""
-        return self.params / self.bse
+        """`params` over `bse`; for a term in ``effect``, over its standard error were it zero."""
+        return pd.Series(self._mean[0].statistics, self._mean[1])
 
     @property
     def pvalues(self) -> pd.Series:
@@ -60,7 +62,7 @@ class CoefficientMembers:
 
         matrix, target = read_constraints(r_matrix, list(self._mean[1]))
         effect, se = self._mean[0].contrast(matrix)
-        statistic, df = (effect - target) / se, self._mean[0].df(matrix).min()
+        statistic, df = self._mean[0].tests(matrix, target), self._mean[0].df(matrix).min()
         if np.isfinite(df):
             return ContrastResults(effect=effect, t=statistic, sd=se, df_denom=df)
         return ContrastResults(effect=effect, statistic=statistic, sd=se, distribution="norm")
@@ -201,9 +203,9 @@ def coefficient_table(
     """The usual six columns."""
     check_probability("alpha", alpha)
     values, se = estimated.values, estimated.se
-    columns = [values, se, values / se, estimated.pvalues, *estimated.interval(alpha)]
+    columns = [values, se, estimated.statistics, estimated.pvalues, *estimated.interval(alpha)]
     test = "z" if estimated.freedom is None else "t"
-    labels = ["coef", "std err", test, f"P>|{test}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    labels = ["coef", "std err", test, f"P>|{test}|", *interval_heads(alpha)]
     return pd.DataFrame(dict(zip(labels, columns, strict=True)), index=names)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import check_probability, warn
+from ebformula.findings import Component, Note
 from ebformula.inference.population.moments import Moments
 from ebformula.inference.population.share import Shares
 from ebformula.numerics.mixtures import normal_quantile
-from ebformula.protocol import Component, Note
-from ebformula.report.tables import Table
+from ebformula.report.tables import Table, interval_heads
 
 WEAK = Note(
     "The signal is too weak to measure well: the variance of the true values is within about three "
@@ -87,7 +87,7 @@ class Distribution:
         thresholds: Any = above if np.iterable(above) and not isinstance(above, str) else [above]
         for c in thresholds:
             share, se = self._shares.above(c)
-            rows[f"share above {c:g}"] = (share, se, *_wilson(share, se, self.nobs, alpha))
+            rows[f"share above {c:.15g}"] = (share, se, *_wilson(share, se, self.nobs, alpha))
         return pd.DataFrame(rows, index=Component._fields).T
 
     def summary(self, above: float | Iterable[float] = (), alpha: float = 0.05) -> Any:
@@ -95,7 +95,7 @@ class Distribution:
         from ebformula.report.summary import SafeSummary
 
         frame = self.summary_frame(above, alpha)
-        frame.columns = ["estimate", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+        frame.columns = ["estimate", "std err", *interval_heads(alpha)]
         notes = [WEAK] * self.weak + describe_trust(
             float(self._moments.weights @ self._moments.trust)
         )

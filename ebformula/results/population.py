@@ -16,7 +16,7 @@ from ebformula.results.regression import RegressionResults, regress
 
 
 class PopulationMembers(Prediction):
-    """They start from the direct estimates, so the method and any benchmark hardly matter."""
+    """They start from the direct estimates, so the method hardly matters, and no benchmark does."""
 
     @cached_property
     def _direct(self) -> DirectEstimates:

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import check_probability
+from ebformula.findings import Component
 from ebformula.inference.analysis import Analysis
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.mixtures import Mixture
-from ebformula.protocol import Component, Fit
+from ebformula.protocol import Fit
 from ebformula.results.coefficients import RegressionMembers
 from ebformula.results.prediction import Prediction
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError, check_choice, check_probability, warn
+from ebformula.findings import Component
 from ebformula.inference.benchmark import METHODS, Benchmarked, Regions
 from ebformula.inference.decisions import sum_se
 from ebformula.inference.replicates import FULL_REPS, Replication
@@ -16,7 +17,6 @@ from ebformula.inputs.frame import Frame, as_series
 from ebformula.inputs.messages import listing, refuse
 from ebformula.numerics.arrays import Array, Mask
 from ebformula.numerics.mixtures import normal_quantile
-from ebformula.protocol import Component
 from ebformula.results.prediction import Prediction
 
 _SURPRISING = 0.001  # the chance, under the model, that any exact target draws a warning
@@ -124,7 +124,7 @@ class RegionMembers(Prediction):
             with its ``se``, ``ci_lower`` and ``ci_upper``.
         """
         check_probability("alpha", alpha)
-        estimates, frame = self._estimates, self._data
+        estimates, frame = self._estimates.unadjusted, self._data
         stakes = 1.0 * _read_chosen(chosen, frame, estimates.estimate)
         if weights is not None:
             stakes[stakes > 0] = frame.weights(weights, "weights", np.flatnonzero(stakes))

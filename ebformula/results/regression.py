@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ebformula.errors import InputError, warn
+from ebformula.findings import Coefficients, Note
 from ebformula.formula.regression import Regression
 from ebformula.inference.coefficients import CoefficientEstimates
 from ebformula.inference.population.direct import STRONG, DirectEstimates
@@ -15,7 +16,6 @@ from ebformula.inputs.frame import Frame
 from ebformula.inputs.messages import listing, refuse, rows_of
 from ebformula.numerics.arrays import Indices, Mask
 from ebformula.numerics.columns import Coordinates
-from ebformula.protocol import Coefficients, Note
 from ebformula.report.tables import Table
 from ebformula.results.coefficients import (
     CoefficientMembers,
@@ -64,7 +64,7 @@ class RegressionResults(CoefficientMembers):
         self.weak = any(bool(each[2] > STRONG**-2) for each in doubts.values())
         self._trust = float(np.average(fit.trust, weights=fit.weights))
         self._units, self.errors = (
-            np.count_nonzero(np.bincount(fit.units)),
+            int(np.count_nonzero(np.bincount(fit.units))),
             describe_clusters(fit.clusters),
         )
         if self.weak:

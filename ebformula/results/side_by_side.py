@@ -148,6 +148,7 @@ def _facts(fit: Fitted) -> Cells:
         facts = {
             "Method": fit.method,
             "Coefficient errors": robust.label if robust else None,
+            "Benchmarked": fit._estimates.adjustment and "yes",
             "Scale": observed.errors.counts.family.link_name if observed.errors.counts else scale,
         }
     return {label: (text, "") for label, text in facts.items() if text}

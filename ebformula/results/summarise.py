@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ebformula.findings import Note
 from ebformula.inference.analysis import Analysis
 from ebformula.inference.estimates import Estimates
 from ebformula.inference.risk import Risk
 from ebformula.inputs.reader import Reader
 from ebformula.layout import Observations, Status
-from ebformula.protocol import Fit, Note
+from ebformula.protocol import Fit
 from ebformula.report.tables import Table, number
 from ebformula.results.advice import advise
 from ebformula.results.coefficients import RobustErrors, coefficient_table, label_coefficients

@@ -16,13 +16,14 @@ from ebformula.estimators.counts.working import WorkingScale
 from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.location_scale import PENALISED, invert_information, scale_index
 from ebformula.estimators.variance import MaximumLikelihood
+from ebformula.findings import Coefficients, Details, Equation, Likelihood, Note
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.glmm import LARGEST_A, Curvature
 from ebformula.numerics.mixtures import normal_quantile
 from ebformula.posteriors.counts import CountPosterior, trials_of
 from ebformula.posteriors.mixture import STANDARD_NORMAL, MixturePrior, Tail, tail_weight
-from ebformula.protocol import Coefficients, Details, Equation, Estimator, Fit, Likelihood, Note
+from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample
 
 _MOST_DOUBT = 1.0  # the largest standard error of A that the MSE and the intervals heed

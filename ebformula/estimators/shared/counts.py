@@ -18,12 +18,13 @@ from ebformula.estimators.separately import Separately
 from ebformula.estimators.shared.doubt import mse_correction, prior_variance_error
 from ebformula.estimators.shared.normal import SharedFit, first_point
 from ebformula.estimators.shared.propagation import WIDEST, readings, settle
+from ebformula.findings import Coefficients, CommonError, Component, Details, Likelihood
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.draws import Draws
 from ebformula.posteriors.base import NormalPosterior
 from ebformula.posteriors.counts import CountPosterior, trials_of
 from ebformula.posteriors.mixture import STANDARD_NORMAL, MixturePrior
-from ebformula.protocol import Coefficients, CommonError, Component, Details, Fit, Likelihood
+from ebformula.protocol import Fit
 from ebformula.sample import Sample
 from ebformula.shared import criteria
 

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ebformula.findings import Component
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.mixtures import normal_quantile
-from ebformula.protocol import Component
 from ebformula.shared.criteria import Criterion
 from ebformula.shared.derivatives import complex_slopes
 from ebformula.shared.equations import Equations, Solution

@@ -10,10 +10,11 @@ from ebformula.estimators.fay_herriot_fit import FayHerriotFit
 from ebformula.estimators.shared.doubt import estimates
 from ebformula.estimators.shared.normal import SharedFit
 from ebformula.estimators.variance import MaximumLikelihood
+from ebformula.findings import CommonError
 from ebformula.numerics.arrays import Array
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.draws import Draws
-from ebformula.protocol import CommonError, Estimator
+from ebformula.protocol import Estimator
 from ebformula.sample import Sample
 
 

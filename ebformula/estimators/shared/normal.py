@@ -15,12 +15,13 @@ from ebformula.estimators.linear import RegressionFit
 from ebformula.estimators.separately import Separately
 from ebformula.estimators.shared.doubt import Doubt, estimates, mse_correction
 from ebformula.estimators.shared.rows import Extension, design_for, twins
+from ebformula.findings import CommonError, Component, Likelihood, StatedPrior
 from ebformula.numerics.arrays import Array, Indices
 from ebformula.numerics.basis import Basis
 from ebformula.numerics.draws import Draws
 from ebformula.numerics.sparse_ldl import draw_with_precision, symmetric_lu
 from ebformula.posteriors.base import NormalPosterior, RidgePosterior
-from ebformula.protocol import CommonError, Component, Estimator, Fit, Likelihood, StatedPrior
+from ebformula.protocol import Estimator, Fit
 from ebformula.sample import Sample, Units
 from ebformula.shared import criteria
 from ebformula.shared.correlated import CorrelatedEquations, ErrorTerm
@@ -228,9 +229,9 @@ class SharedFit(RegressionFit):
     def stencil(self, rows: Sample | None) -> Array:
         """These rows' A at parameters about the best."""
         extension, places = self.extension(rows)
-        if "A" not in extension.stencils:
-            extension.stencils["A"] = self.doubt.stencil(extension.solution)
-        return extension.stencils["A"][:, places]
+        if extension.stencil is None:
+            extension.stencil = self.doubt.stencil(extension.solution)
+        return extension.stencil[:, places]
 
     def mse(self, rows: Sample | None) -> Array | None:
         """REML's g1 + g2 + 2·g3 − g4."""

@@ -1,7 +1,7 @@
 """Other rows, added to a solved model with weights of zero."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,13 +16,13 @@ def design_for(fitted: Units, other: Units) -> Basis:
     return fitted.design if other.X is fitted.X else Basis.of(other.X, fitted.design.coordinates)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Extension:
     """A solution over the fitted rows and then others, and where each set of rows is in it."""
 
     solution: Solution
     places: list[Indices]
-    stencils: dict[str, Array] = field(default_factory=dict)  # filled when an MSE is first wanted
+    stencil: Array | None = None  # set when an MSE is first wanted
 
     @classmethod
     def of(cls, solution: Solution, fitted: Sample, rows: Sequence[Sample | None]) -> "Extension":

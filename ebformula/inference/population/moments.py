@@ -86,6 +86,9 @@ class Moments:
         direct, rows = self.direct, self.rows
         if np.ptp(direct.trend[rows]) <= 1e-9 * np.sqrt(direct.signal[rows].min()):
             return self.total
+        if not (own := np.isin(rows, direct.fitted, kind="table")).all():
+            # Only a fitted row has a prior mean of its own.
+            return Moments(direct, rows[own], self.weights[own] / self.weights[own].sum()).residual
         # Fitting a prior mean takes about its own variance out of the residual.
         taken = np.minimum(direct.trend_variance, direct.signal + direct.noise)[rows]
         return self._variance((direct.z - direct.trend)[rows], float(self._for_squares.own @ taken))

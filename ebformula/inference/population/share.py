@@ -13,6 +13,7 @@ import numpy as np
 from ebformula.inference.decisions import on_fitted_scale
 from ebformula.inference.population.direct import resolved, standardised
 from ebformula.inference.population.moments import Moments
+from ebformula.layout import Status
 from ebformula.numerics.arrays import Array, Indices
 from ebformula.numerics.ascent import ascend
 from ebformula.numerics.mixtures import Distributions, Mixture
@@ -54,9 +55,8 @@ class Shares:
         direct, rows, weights = self.moments.direct, self.moments.rows, self.moments.weights
         estimates, (own, places) = direct.estimates, self._units
         cut = on_fitted_scale(estimates, threshold)
-        # A row that was not fitted keeps its own estimate.
-        others = np.delete(np.arange(len(rows)), self._fitted[0])
-        spread = Mixture(np.ones(1), direct.z[rows[others]], direct.noise[rows[others]])
+        # An exact row is counted as it is. The fitted rows stand in for any without covariates.
+        others = np.flatnonzero(estimates.layout.status[rows] == Status.EXACT)
         stakes = weights[own] * (1 - weights[others].sum()) / weights[own].sum()
         stakes = np.append(stakes, weights[others])
         levels = cut - estimates.layout.subsets[0].offset[places]
@@ -64,7 +64,7 @@ class Shares:
         def terms(shift: float) -> tuple[Array, float, float]:
             logs, beyond = _by_place(self._posteriors(shift), levels)
             chances, influence, unknown = self._law.functional(logs, beyond, stakes[: len(own)])
-            chances = np.append(chances, spread.above(np.array(float(threshold))))
+            chances = np.append(chances, direct.z[rows[others]] > threshold)
             share = float(stakes @ chances)
             return stakes * (chances - share) + np.pad(influence, (0, len(others))), share, unknown
 

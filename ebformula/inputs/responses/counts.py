@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ebformula.error_models.base import ErrorModel
+from ebformula.error_models.arcsine import ArcsineErrors
 from ebformula.error_models.counts import CountErrors
 from ebformula.errors import InputError
 from ebformula.inputs.messages import refuse
@@ -114,4 +114,4 @@ def _arcsine(share: Array, size: Array, corrected: bool) -> Observations:
     """Brown's (2008) transform for counts, and the plain arcsine for shares; σ² = 1/4n."""
     inside, variance = (share * size + 0.25) / (size + 0.5), 0.25 / size
     z, se = Arcsine().forward(inside if corrected else share), np.sqrt(inside * (1 - inside) / size)
-    return Observations(share, se, z, variance, Arcsine(), ErrorModel(variance, checked=False))
+    return Observations(share, se, z, variance, Arcsine(), ArcsineErrors(variance, size=size))
