@@ -115,17 +115,13 @@ CASES = {
 def trial(seed, case):
     draw, formula = CASES[case]
     data, found = draw(np.random.default_rng(seed)), {}
-    scale, third = (
-        data.get("unit", 1) ** 2,
-        pd.qcut(data.noise.rank(method="first"), 3, labels=False),
-    )
+    scale = data.get("unit", 1) ** 2
+    third = pd.qcut(data.noise.rank(method="first"), 3, labels=False)
     for method in ("default", "auto"):
         results = ebf.eb(formula, data).fit(method)
         ours = results.summary_frame()
-        errors, covered = (
-            (ours.estimate - data.truth) ** 2,
-            data.truth.between(ours.ci_lower, ours.ci_upper),
-        )
+        errors = (ours.estimate - data.truth) ** 2
+        covered = data.truth.between(ours.ci_lower, ours.ci_upper)
         figures = {
             "error": np.mean(errors / scale),
             "yardstick": np.mean((data.yardstick - data.truth) ** 2 / scale),

@@ -82,10 +82,8 @@ def _fetch(name: str) -> str:
     import pooch
 
     place, digest = _FILES[name]
-    url, folder = (
-        f"{_HOST}/{place}/{name}",
-        os.environ.get("EBFORMULA_DATA") or pooch.os_cache("ebformula"),
-    )
+    url = f"{_HOST}/{place}/{name}"
+    folder = os.environ.get("EBFORMULA_DATA") or pooch.os_cache("ebformula")
     try:
         return pooch.retrieve(url, f"sha256:{digest}", fname=name, path=folder)
     except (OSError, ValueError) as error:

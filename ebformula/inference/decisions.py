@@ -89,11 +89,8 @@ def sum_se(estimates: Estimates, weights: Array, seed: int) -> float:
     check_count("seed", seed, 0)
     rows, count = np.flatnonzero(weights), enough_draws(estimates, _UNSTRATIFIED // 2)
     sums = np.concatenate([x[:, rows] @ weights[rows] for x in all_draws(estimates, count, seed)])
-    return float(
-        np.hypot(
-            sums.std(), estimates.gather(0.0, partial(_with_A, estimates))[rows] @ weights[rows]
-        )
-    )
+    with_A = estimates.gather(0.0, partial(_with_A, estimates))[rows] @ weights[rows]
+    return float(np.hypot(sums.std(), with_A))
 
 
 def _with_A(estimates: Estimates, subset: Subset, part: SubsetAnalysis) -> Array:
@@ -120,10 +117,8 @@ def _stratified_draws(estimates: Estimates, count: int, rng: np.random.Generator
     """Independent draws for each unit, as a Latin hypercube, which removes most of the noise."""
     from scipy.special import ndtri
 
-    draws, strata = (
-        np.empty((count, len(estimates.estimate))),
-        ndtri((np.arange(count) + 0.5) / count),
-    )
+    draws = np.empty((count, len(estimates.estimate)))
+    strata = ndtri((np.arange(count) + 0.5) / count)
     for positions, law, offset in _laws(estimates):
         for rows in pieces(law.n, max(law.width, count)):
             scores = rng.permuted(np.tile(strata, (rows.stop - rows.start, 1)), axis=1).T

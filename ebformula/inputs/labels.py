@@ -28,10 +28,8 @@ def as_labels(values: pd.Series | Column) -> pd.Index:
     column = values if isinstance(values, Column) else normalise(values)
     if not column.is_factor:
         return _plain_labels(column)
-    levels, codes = (
-        _plain_labels(normalise(column.values.categories.to_series())),
-        column.values.codes,
-    )
+    levels = _plain_labels(normalise(column.values.categories.to_series()))
+    codes = column.values.codes
     if (codes < 0).any():
         return pd.Index(np.array([*levels, None], dtype=object)[codes], dtype=object)
     return levels[codes]

@@ -40,10 +40,8 @@ class Draws:
         """The cells, or else the rows."""
         unit, weights, residual = fit.unit, fit.weights, fit.residuals
         if cells is not None:
-            unit, weights = (
-                Grouping(unit.name, cells.parents(unit), unit.levels),
-                cells.sums(weights),
-            )
+            unit = Grouping(unit.name, cells.parents(unit), unit.levels)
+            weights = cells.sums(weights)
             residual = cells.sums(fit.weights * residual) / weights
         return cls(unit, weights / unit.sums(weights)[unit.codes], residual)
 

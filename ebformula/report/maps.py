@@ -27,12 +27,9 @@ def choropleths(
         raise InputError(f"There are {len(panels)} maps to draw, so ax needs as many axes.")
     values = np.concatenate(list(panels.values()))
     values = values[np.isfinite(values)]
-    low, high = (0.0, 1.0) if is_chance or not len(values) else bulk(values)
-    low, high = (
-        (low, high)
-        if is_chance
-        else (max(low, values.min(initial=high)), min(high, values.max(initial=low)))
-    )
+    low, high = 0.0, 1.0
+    if len(values) and not is_chance:
+        low, high = np.clip(bulk(values), values.min(), values.max())
     scale = ScalarMappable(Normalize(low, high), "RdBu_r" if is_chance else "viridis")
     scale.set_cmap(scale.get_cmap().with_extremes(bad="0.8"))
     for each in grid:
@@ -62,8 +59,4 @@ def _grid(shapes: Any, count: int, across: int) -> Any:
     down = -(-count // across)
     width = min((_WIDTH - 1) / across, 5 / tall)
     size = across * width + 1, max(down * (width * tall + 0.4), 2.4)
-    return (
-        pyplot()
-        .subplots(down, across, figsize=size, layout="constrained", squeeze=False)[1]
-        .ravel()
-    )
+    return np.ravel(pyplot().subplots(down, across, figsize=size, layout="constrained")[1])

@@ -119,10 +119,8 @@ def prior(
     edges: Array, density: Array, direct: Array, label: str, source: str, ax: "Axes | None"
 ) -> "Figure":
     """The fitted law of the effects, in fine bins, over a histogram of the direct estimates."""
-    ax, coarse = (
-        axes(ax),
-        np.linspace(edges[0], edges[-1], int(np.clip(2 * len(direct) ** 0.5, 8, 70))),
-    )
+    ax = axes(ax)
+    coarse = np.linspace(edges[0], edges[-1], int(np.clip(2 * len(direct) ** 0.5, 8, 70)))
     counts = np.histogram(direct, coarse)[0]
     heights = counts / len(direct) / np.diff(coarse)
     outside = f" ({len(direct) - counts.sum():,} off the scale)" * bool(counts.sum() < len(direct))

@@ -25,10 +25,8 @@ def shrinkage(frame: pd.DataFrame, name: str, ax: "Axes | None") -> "Figure":
     from matplotlib.colors import Normalize
 
     low, high = bulk(frame["direct"].to_numpy())
-    low, high = (
-        min(low, frame["estimate"].quantile(0.01)),
-        max(high, frame["estimate"].quantile(0.99)),
-    )
+    low = min(low, frame["estimate"].quantile(0.01))
+    high = max(high, frame["estimate"].quantile(0.99))
     many = len(frame) > _LINES
     shown = thin(
         frame[frame["direct"].between(low, high) | (not many)].sort_values("direct"), _LINES

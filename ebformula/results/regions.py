@@ -51,7 +51,7 @@ class RegionMembers(Prediction):
             Match the weighted sum instead.
         exact : bool
             The targets are the truth, as from a register. A benchmarked figure then has no error,
-            and each unit's MSE falls. Otherwise the MSE gains the squared adjustment.
+            and the units lose their common one. Otherwise the MSE gains the squared adjustment.
         """
         check_choice("method", method, METHODS)
         source = self._estimates
@@ -120,8 +120,8 @@ class RegionMembers(Prediction):
         -------
         Series
             The count of ``units`` and of those ``sampled``, the mean of the latter's ``direct``
-            estimates, and the ``estimate`` of the true mean,
-            with its ``se``, ``ci_lower`` and ``ci_upper``.
+            estimates, and the ``estimate`` of the true mean, with its ``se``, ``ci_lower`` and
+            ``ci_upper``.
         """
         check_probability("alpha", alpha)
         estimates, frame = self._estimates.unadjusted, self._data

@@ -63,10 +63,8 @@ class RegressionResults(CoefficientMembers):
         )
         self.weak = any(bool(each[2] > STRONG**-2) for each in doubts.values())
         self._trust = float(np.average(fit.trust, weights=fit.weights))
-        self._units, self.errors = (
-            int(np.count_nonzero(np.bincount(fit.units))),
-            describe_clusters(fit.clusters),
-        )
+        self._units = int(np.count_nonzero(np.bincount(fit.units)))
+        self.errors = describe_clusters(fit.clusters)
         if self.weak:
             warn(str(_WEAK))
 

@@ -39,10 +39,8 @@ def summarise(
         if found is not None and len(found.values):
             labelled = label_coefficients(found, names)
             if robust and names is reader.names:
-                title, labelled = (
-                    f"{title} (standard errors: {robust.label})",
-                    (robust.estimates, labelled[1]),
-                )
+                title = f"{title} (standard errors: {robust.label})"
+                labelled = (robust.estimates, labelled[1])
             tables.append(Table.of_frame(title, coefficient_table(*labelled, alpha)))
     if fit.sample.units.shared:
         title = "Variance components" + " (REML's)" * (not fit.components(alpha))
