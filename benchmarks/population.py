@@ -131,7 +131,7 @@ def naive_trial(seed, reliability):
 def naive():
     rows = {}
     for reliability in RELIABILITY:
-        for (name, figure), values in repeat(naive_trial, 300, reliability).items():
+        for (name, figure), values in repeat(naive_trial, 1000, reliability).items():
             rows.setdefault(name, {})[f"{figure}, {reliability} reliability"] = (
                 f"{values.mean():.2f}"
             )

@@ -199,7 +199,7 @@ def coefficients():
 
 
 def precision_trial(seed, example, n):
-    results = ebf.eb("z ~ 1 | se", ebf.datasets.simulate_xkb(example, n, seed)).fit()
+    results = ebf.eb("z ~ 1 | se", ebf.datasets.simulate_xkb(example, n, seed)).fit("reml")
     return {"rejects": results.precision_test.pvalue < 0.05}
 
 

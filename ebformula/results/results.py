@@ -74,7 +74,9 @@ class Results(PriorMembers, RegionMembers, PopulationMembers, PlotMembers):
     def precision_test(self) -> ChiSquareTest:
         """The test of whether precision predicts the effect: ``statistic``, ``df``, ``pvalue``."""
         if (test := self._estimates.analysis.precision_test) is None:
-            raise self._lacks("precision test here: se is constant, or the covariates allow for it")
+            raise self._lacks(
+                "precision test: the variances used are equal, or covariates span them"
+            )
         return test
 
     def gamma_curve(self, variance: Any) -> Array:
