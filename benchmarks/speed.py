@@ -22,12 +22,13 @@ COVARIATES = ["x1", "x2", "x3", "x4", "x5"]
 FORMULA = f"z ~ {' + '.join(COVARIATES)} | se"
 LAWS = ("uniform", "log-normal")
 SIZES = (50, 3000, 100_000, 1_000_000)
+MANY = 21  # runs: the first few on a large input can wait longer for memory than they compute
 
 
-def seconds(work, setup=None, budget=1.5):
-    """The median of warm runs: at least three, and as many as fit in the budget."""
+def seconds(work, setup=None, budget=1.5, least=3):
+    """The median of warm runs: at least so many, and as many as fit in the budget."""
     times = []
-    while len(times) < 4 or (sum(times[1:]) < budget and len(times) < 200):
+    while len(times) <= least or (sum(times[1:]) < budget and len(times) < 200):
         argument = () if setup is None else (setup(),)
         start = time.perf_counter()
         work(*argument)
@@ -79,11 +80,10 @@ def reml():
     rows = {}
     for law, n in product(LAWS, SIZES):
         data = simulate(n, law)
-        peer = seconds(
-            partial(pymare, data.z.to_numpy(), data.se.to_numpy() ** 2, data[COVARIATES].to_numpy())
-        )
+        arrays = data.z.to_numpy(), data.se.to_numpy() ** 2, data[COVARIATES].to_numpy()
+        peer = seconds(partial(pymare, *arrays), least=MANY)
         fits = {"formula": partial(by_formula, data), "arrays": from_arrays(data)}
-        ours = {name: seconds(partial(with_mse, fit)) for name, fit in fits.items()}
+        ours = {name: seconds(partial(with_mse, fit), least=MANY) for name, fit in fits.items()}
         rows[f"{law}, {n:,}"] = {"PyMARE": f"{1e3 * peer:.1f} ms"} | {
             name: f"{1e3 * taken:.2f} ms ({peer / taken:.1f}×)" for name, taken in ours.items()
         }
@@ -136,13 +136,15 @@ def models():
         return ebf.eb(formula, data).fit().mse
 
     for name, (formula, response, errors) in kinds.items():
-        small, large = (seconds(partial(fit, formula, data, blocks(data))) for data in tables)
+        small, large = (
+            seconds(partial(fit, formula, data, blocks(data)), budget=4) for data in tables
+        )
         rows[name] = {"1,000,000 rows": f"{large:.2f} s", "growth": f"{large / small:.1f}"}
         if errors:
             data = tables[1]
             X = np.c_[np.ones(len(data)), data[COVARIATES]]
             build = partial(ebf.EBModel, data[response], X, **errors(data))
-            taken = seconds(lambda build=build: build().fit().mse)
+            taken = seconds(lambda build=build: build().fit().mse, budget=4)
             rows[name]["arrays / formula"] = f"{taken / large:.1f}"
     show("The default fit with its MSE, and its growth from 100,000 rows", rows, "model")
 
