@@ -1,5 +1,6 @@
 """The formula of `Results.regress`, in which the true value is a column called `effect`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -66,8 +67,8 @@ class Regression:
         for each in (self.outcome, *self.design.expressions.values()):
             if EFFECT in each.columns and each.state:
                 raise InputError(_NOT_LINEAR.format(repr(each.label)))
-        near, far = (self._matrix(rows, z + k * step, fitting=False) - at for k in (1, np.e))
-        if (bent := np.abs(far - np.e * near) > 1e-9 * (np.abs(at) + np.abs(far))).any():
+        near, far = (self._matrix(rows, z + k * step, fitting=False) - at for k in (1, math.e))
+        if (bent := np.abs(far - math.e * near) > 1e-9 * (np.abs(at) + np.abs(far))).any():
             name = [self.outcome.label, *self.design.names][bent.any(axis=0).argmax()]
             raise InputError(_NOT_LINEAR.format(repr(name)))
         return at, near / step
