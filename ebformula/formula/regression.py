@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ebformula.errors import InputError
 from ebformula.formula.design import Design
@@ -74,9 +73,9 @@ class Regression:
         return at, near / step
 
     def _matrix(self, rows: Indices, effects: Array, fitting: bool) -> Array:
-        column = pd.Series(np.nan, index=range(len(self.frame)))
-        column.iloc[rows] = effects
-        frame = self.frame.with_column(EFFECT, column.to_numpy())
+        column = np.full(len(self.frame), np.nan)
+        column[rows] = effects
+        frame = self.frame.with_column(EFFECT, column)
         X, offset = (self.design.fit if fitting else self.design.apply)(frame, rows)
         if X.shape[0] * X.shape[1] > _MOST_CELLS:
             raise InputError(

@@ -40,12 +40,8 @@ def map_panels(
     panels = {}
     for k, level in enumerate(levels):
         for title, values in shown.items():
-            panels[f"{title * (len(shown) > 1 or by is None)} {level}".strip()] = panel = np.full(
-                len(known), np.nan
-            )
+            panel = np.full(len(known), np.nan)
             panel[places[codes == k]] = values[codes == k]
-    return (
-        shapes.geometry,
-        panels,
-        len(shown) if len(shown) > 1 else int(np.ceil(len(levels) ** 0.5)),
-    )
+            panels[f"{title * (len(shown) > 1 or by is None)} {level}".strip()] = panel
+    across = len(shown) if len(shown) > 1 else int(np.ceil(len(levels) ** 0.5))
+    return shapes.geometry, panels, across

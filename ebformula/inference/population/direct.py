@@ -13,6 +13,7 @@ from ebformula.error_models.base import ErrorModel
 from ebformula.inference.estimates import Estimates
 from ebformula.inference.intervals import variance_se
 from ebformula.numerics.arrays import Array, Indices
+from ebformula.posteriors.base import NormalPosterior
 from ebformula.protocol import Fit
 from ebformula.sample import Sample
 
@@ -60,10 +61,8 @@ class DirectEstimates:
     @cached_property
     def trend(self) -> Array:
         """The prior means. A row that was not fitted has their average."""
-        normal = self.model.posterior().normal
-        assert normal is not None
         offset = self.estimates.layout.subsets[0].offset
-        return self._filled(self.estimates.reported(normal.prior_mean + offset)[0])
+        return self._filled(self.estimates.reported(self._normal.prior_mean + offset)[0])
 
     @cached_property
     def trend_variance(self) -> Array:
@@ -74,16 +73,14 @@ class DirectEstimates:
     @cached_property
     def signal(self) -> Array:
         """The prior variances, at least as large as the error in estimating them."""
-        normal = self.model.posterior().normal
-        assert normal is not None
+        normal = self._normal
         return self._filled(resolved(normal.A[0], normal.sample.variance) * self._stretch)
 
     @cached_property
     def expected_noise(self) -> Array:
         """The sampling variances at the prior means, which do not move with z."""
-        normal, noise = self.model.posterior().normal, self.estimates.unshrunk[1].copy()
-        assert normal is not None
-        noise[self.fitted] = normal.sample.variance * self._stretch
+        noise = self.estimates.unshrunk[1].copy()
+        noise[self.fitted] = self._normal.sample.variance * self._stretch
         return noise
 
     @cached_property
@@ -119,6 +116,12 @@ class DirectEstimates:
         spread[:, rows] = slopes
         own = spread[:, self.fitted] * np.sqrt(self.noise[self.fitted] / sample.variance)
         return level + V.times(own, 1) @ own.T - (own * sample.variance) @ own.T
+
+    @cached_property
+    def _normal(self) -> NormalPosterior:
+        normal = self.model.posterior().normal
+        assert normal is not None
+        return normal
 
     @cached_property
     def _stretch(self) -> Array | float:
